@@ -1,0 +1,159 @@
+"""Checks of a log's columns. Each names the argument, the row and the remedy.
+
+`first_row` is the position of the given rows in a log that is checked in chunks.
+"""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skcrm._base.typing import Array
+
+
+def check_actions(actions: Any, first_row: int = 0, name: str = "actions") -> Array:
+    """Return a vector of numbers or strings, or a 0/1 matrix, as a new array."""
+    values = _as_action_array(actions, name)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim not in (1, 2) or 0 in values.shape[1:]:
+        raise ValueError(
+            f"{name} must be a vector, or a 0/1 matrix with a column for each label; "
+            f"got shape {values.shape}."
+        )
+    if values.dtype == object:
+        values = _unbox(values, first_row, name)
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must be discrete.")
+    if values.ndim == 2:
+        rule = "must hold only 0 and 1 when it is a matrix"
+        remedy = "Pass a vector if a row has one action among several."
+        _refuse((values != 0) & (values != 1), values, first_row, name, rule, remedy)
+    elif values.dtype.kind == "f":
+        remedy = "Remove the rows whose action is unknown."
+        rule = "must not be NaN or infinite"
+        _refuse(~np.isfinite(values), values, first_row, name, rule, remedy)
+        remedy = "Check the order of the arguments, or name the actions with strings."
+        rule = "must be discrete, not continuous"
+        _refuse(values != np.round(values), values, first_row, name, rule, remedy)
+    return values
+
+
+def check_losses(losses: Any, first_row: int = 0) -> Array:
+    """Return finite losses as a new float64 vector."""
+    values = _as_numbers(losses, first_row, "losses")
+    remedy = "Fill in the loss that followed, or remove the row."
+    _refuse(~np.isfinite(values), values, first_row, "losses", "must be finite", remedy)
+    return values
+
+
+def check_propensities(propensities: Any, first_row: int = 0) -> Array:
+    """Return probabilities in (0, 1] as a new float64 vector."""
+    values = _as_numbers(propensities, first_row, "propensities")
+    bad = ~((values > 0) & (values <= 1))
+    if bad.any():
+        remedy = propensity_remedy(values[bad.argmax()])
+        _refuse(bad, values, first_row, "propensities", "must be in (0, 1]", remedy)
+    return values
+
+
+def propensity_remedy(value: float) -> str:
+    """Say what a value outside (0, 1] probably is, and what to do."""
+    if value < 0:
+        return "Are they logarithms? Then pass their exponentials."
+    if value > 1:
+        return "Are they in percent, or inverse? Then divide by 100, or invert them."
+    if value == 0:
+        return "An action that was taken had some chance: log it without rounding."
+    return "Log the probability of every action that is taken, or remove the row."
+
+
+def check_row_weight(row_weight: Any, first_row: int = 0) -> Array:
+    """Return positive, finite weights as a new float64 vector."""
+    values = _as_numbers(row_weight, first_row, "row_weight")
+    bad = ~(np.isfinite(values) & (values > 0))
+    remedy = "Pass 1 over the chance that the row was kept."
+    _refuse(bad, values, first_row, "row_weight", "must be finite and above 0", remedy)
+    return values
+
+
+def check_sample_weight(sample_weight: Any, n_rows: int, first_row: int = 0) -> Array:
+    """Return how often each row counts, as a new float64 vector."""
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    values = _as_numbers(sample_weight, first_row, "sample_weight")
+    check_same_length(log=n_rows, sample_weight=len(values))
+    bad = ~(np.isfinite(values) & (values >= 0))
+    rule, remedy = "must be finite and not negative", "Pass how often each row counts."
+    _refuse(bad, values, first_row, "sample_weight", rule, remedy)
+    return values
+
+
+def check_same_length(**lengths: int) -> None:
+    """Require the named arguments to have equally many rows."""
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{name} has {n} rows" for name, n in lengths.items())
+        raise ValueError(
+            f"Found inconsistent numbers of samples: {found}. "
+            "Pass one entry for each logged decision, in the same order."
+        )
+
+
+def _as_action_array(actions: Any, name: str) -> Array:
+    if sparse.issparse(actions):
+        return actions.toarray()
+    try:
+        values = np.array(actions)
+    except ValueError as error:
+        raise ValueError(
+            f"The rows of {name} differ in length. Turn sets of labels into a 0/1 "
+            "matrix with MultiLabelBinarizer."
+        ) from error
+    if values.dtype.kind == "U" and isinstance(actions, list | tuple):
+        # NumPy turns the NaN of ["mail", nan] into the string "nan".
+        boxed = np.array(actions, dtype=object)
+        if not all(isinstance(value, str) for value in boxed.flat):
+            return boxed
+    return values
+
+
+def _unbox(values: Array, first_row: int, name: str) -> Array:
+    """Keep an array of strings as it is, and turn one of numbers into numbers."""
+    is_text = np.vectorize(lambda v: isinstance(v, str), otypes=[bool])(values)
+    if is_text.all():
+        return values
+    is_number = np.vectorize(lambda v: isinstance(v, Real | np.bool_), otypes=[bool])
+    bad = ~is_text if is_text.any() else ~is_number(values)
+    rule = "must be all strings or all numbers, with none missing"
+    remedy = "Unknown label type: convert the value, or remove the row."
+    _refuse(bad, values, first_row, name, rule, remedy)
+    return np.array(values.tolist())
+
+
+def _as_numbers(column: Any, first_row: int, name: str) -> Array:
+    values = np.asarray(column)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(
+            f"{name} must hold one number a row, for the action that was taken; "
+            f"got shape {values.shape}."
+        )
+    if values.dtype.kind not in "biuf":
+        bad = np.array([not hasattr(v, "__float__") for v in values.tolist()], bool)
+        remedy = "Convert the column to real numbers, with none missing."
+        _refuse(bad, values, first_row, name, "must be numbers", remedy)
+    return values.astype(np.float64)
+
+
+def _refuse(
+    bad: Array, values: Array, first_row: int, name: str, rule: str, remedy: str
+) -> None:
+    if bad.any():
+        position = np.unravel_index(bad.argmax(), bad.shape)
+        value = values[position]
+        shown = value.item() if isinstance(value, np.generic) else value
+        raise ValueError(
+            f"{name} {rule}, but row {first_row + position[0]} has {shown!r}. {remedy}"
+        )
