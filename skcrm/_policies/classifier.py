@@ -1,4 +1,4 @@
-"""Any classifier as a policy, seen through `predict_proba`, `predict` and `classes_`."""
+"""Any classifier as a policy, through `predict_proba`, `predict` and `classes_`."""
 
 from typing import Any
 

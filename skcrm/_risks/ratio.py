@@ -52,5 +52,5 @@ def ratio_row_slopes(a: Array, b: Array, slopes: Array) -> tuple[Array, Array]:
 
 
 def bessel_factor(n_rows: float) -> float:
-    """Return ``sqrt(n / (n − 1))``, which makes a mean's standard error the usual one."""
+    """Return ``sqrt(n / (n − 1))``, the usual factor of a mean's standard error."""
     return float(np.sqrt(n_rows / (n_rows - 1))) if n_rows > 1 else 1.0
