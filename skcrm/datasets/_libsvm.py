@@ -1,0 +1,167 @@
+"""LibSVM multilabel files: ``label,label index:value …``.
+
+scikit-learn's reader is not used: it names no line in its errors, and takes
+fractional labels and NaN values as they come.
+"""
+
+import bz2
+import codecs
+import gzip
+import io
+import os
+import re
+import zlib
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skcrm._base.typing import Array, Matrix
+
+_HEAD = re.compile(r"[0-9]+(?:\s*,\s*[0-9]+)*(?!\S)")
+_FEATURE = re.compile(
+    r"[0-9]{1,9}:[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+)
+_FEATURES = re.compile(rf"(?:\s*(?>{_FEATURE.pattern})(?!\S))*+\s*")
+# Y is dense, so a stray large number must not decide its width.
+_MAX_LABEL = 1_000_000
+
+
+class _Entries(NamedTuple):
+    """A matrix in CSR form, with its columns numbered as in the file."""
+
+    values: Array
+    columns: Array
+    ends: Array
+
+
+def load_multilabel(
+    train_path: str | os.PathLike[str], test_path: str | os.PathLike[str]
+) -> tuple[Matrix, Array, Matrix, Array]:
+    """Load a training and a test file in LibSVM's multilabel format.
+
+    A line is ``label,label index:value index:value``, and may lack labels or
+    features. Empty lines and comments after ``#`` hold no row. The files are read
+    together, so their columns agree: labels count from 0 if either file has a label
+    0, and from 1 otherwise; the same goes for features.
+
+    Parameters
+    ----------
+    train_path, test_path : path-like
+        Text files, plain or compressed with gzip or bzip2.
+
+    Returns
+    -------
+    X_train : sparse CSR matrix of shape (n_train, n_features)
+        The training features.
+    Y_train : ndarray of shape (n_train, n_labels)
+        The training labels, as 0 and 1.
+    X_test : sparse CSR matrix of shape (n_test, n_features)
+        The test features.
+    Y_test : ndarray of shape (n_test, n_labels)
+        The test labels.
+    """
+    X_train, Y_train, X_test, Y_test = load_sparse(train_path, test_path)
+    return X_train, Y_train.toarray(), X_test, Y_test.toarray()
+
+
+def load_sparse(
+    train_path: Any, test_path: Any, first_label: int | None = None
+) -> tuple[Matrix, Matrix, Matrix, Matrix]:
+    """Load both files with sparse labels, of which `first_label` is column 0."""
+    features, labels = zip(_read(train_path), _read(test_path), strict=True)
+    for name, parts in [("feature", features), ("label", labels)]:
+        if not any(part.columns.size for part in parts):
+            raise ValueError(
+                f"Neither {train_path} nor {test_path} has a single {name}. "
+                "Write lines such as '0,2 1:0.5 7:1'."
+            )
+    X_train, X_test = _align(features)
+    Y_train, Y_test = _align(labels, first_label)
+    return X_train, Y_train, X_test, Y_test
+
+
+def _align(parts: tuple[_Entries, ...], first: int | None = None) -> list[Matrix]:
+    used = [part.columns for part in parts if part.columns.size]
+    if first is None:
+        first = min(1, *(int(columns.min()) for columns in used))
+    width = max(int(columns.max()) for columns in used) + 1 - first
+    return [
+        sparse.csr_matrix(
+            (values, columns - first, ends), shape=(len(ends) - 1, width)
+        ).sorted_indices()
+        for values, columns, ends in parts
+    ]
+
+
+def _read(path: Any) -> tuple[_Entries, _Entries]:
+    values, columns, ends = array("d"), array("i"), array("q", [0])
+    labels, label_ends = array("i"), array("q", [0])
+    with _open_text(path) as lines:
+        for number, line in enumerate(lines, start=1):
+            content = line.partition("#")[0].strip()
+            if not content:
+                continue
+            try:
+                row_labels, row_columns, row_values = _parse(content)
+            except ValueError as error:
+                raise ValueError(f"{path}, line {number}: {error}") from None
+            labels.extend(row_labels)
+            columns.extend(row_columns)
+            values.extend(row_values)
+            ends.append(len(columns))
+            label_ends.append(len(labels))
+    if len(ends) == 1:
+        raise ValueError(f"{path} has no rows. Write lines such as '0,2 1:0.5 7:1'.")
+    return (
+        _Entries(np.asarray(values), np.asarray(columns), np.asarray(ends)),
+        _Entries(np.ones(len(labels), int), np.asarray(labels), np.asarray(label_ends)),
+    )
+
+
+def _parse(line: str) -> tuple[set[int], list[int], list[float]]:
+    labels: set[int] = set()
+    if head := _HEAD.match(line):
+        labels, line = set(map(int, head[0].split(","))), line[head.end() :]
+        if max(labels) > _MAX_LABEL:
+            raise ValueError(
+                f"the label {max(labels)} is above {_MAX_LABEL}. "
+                "Number the labels consecutively."
+            )
+    if not _FEATURES.fullmatch(line):
+        word = next(word for word in line.split() if not _FEATURE.fullmatch(word))
+        raise ValueError(
+            f"cannot read {word[:40]!r}. A line is 'label,label index:value …', with "
+            "whole labels and indices from 0 or 1, and values with a decimal point."
+        )
+    words = line.replace(":", " ").split()
+    columns, values = list(map(int, words[::2])), list(map(float, words[1::2]))
+    if len(set(columns)) < len(columns):
+        raise ValueError("a feature index occurs twice. Give each feature one value.")
+    if np.inf in values or -np.inf in values:
+        raise ValueError("a value is too large for float64. Rescale the feature.")
+    return labels, columns, values
+
+
+@contextmanager
+def _open_text(path: Any) -> Iterator[IO[str]]:
+    """Open a file by its content, since downloads often lose or keep a wrong ending."""
+    with open(path, "rb") as raw:
+        stream: Any = raw
+        if raw.peek(2).startswith(b"\x1f\x8b"):
+            stream = gzip.GzipFile(fileobj=raw)
+        elif raw.peek(3).startswith(b"BZh"):
+            stream = bz2.BZ2File(raw)
+        try:
+            is_wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            encoding = "utf-16" if is_wide else "utf-8-sig"
+            # Outside a comment, a replaced byte is refused with its line.
+            with io.TextIOWrapper(stream, encoding, errors="replace") as text:
+                yield text
+        except (EOFError, OSError, zlib.error) as error:
+            raise ValueError(
+                f"{path} is damaged or cut short ({error}). Get the file again."
+            ) from error
