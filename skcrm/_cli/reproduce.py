@@ -1,0 +1,162 @@
+"""``skcrm reproduce``: the paper's experiments."""
+
+import argparse
+import sys
+from collections import defaultdict
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from skcrm._base.extras import import_extra
+from skcrm._base.parameters import check_number, check_option
+from skcrm._base.progress import progress
+from skcrm._experiments import replay
+from skcrm._experiments.protocol import CRF, Outcome, run_once, run_skyline
+from skcrm._experiments.sets import LabelledSet, load_sets
+from skcrm._experiments.tables import TABLES
+
+_FIGURE = "figure"
+_PARTS = (*TABLES, _FIGURE)
+_PAPER_RUNS = 10
+# Unless asked for, the figure is left out where its longest log would exceed this.
+_MAX_FIGURE_ROWS = 1_000_000
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the subcommand."""
+    parser = subparsers.add_parser(
+        "reproduce",
+        help="run the experiments of the Norm-POEM paper",
+        description="Turn labelled data into logs, tune POEM and Norm-POEM on them "
+        "by the paper's protocol, and print the test losses. With no arguments: one "
+        "quick run on scikit-learn's digits, with no download.",
+    )
+    parser.add_argument(
+        "--dataset",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="scene, yeast, tmc2007 or lyrl, downloaded once; with --data, the sets "
+        "to pick there",
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="FOLDER",
+        help="LibSVM files NAME_train* and NAME_test*, in this folder or one below",
+    )
+    parser.add_argument(
+        "--runs",
+        type=int,
+        metavar="N",
+        help=f"runs to average (default: {_PAPER_RUNS}; 1 on the digits)",
+    )
+    parser.add_argument(
+        "--n-jobs", type=int, metavar="N", help="workers of a search; -1 is all cores"
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        action="extend",
+        choices=_PARTS,
+        metavar="PART",
+        help="any of table1, table2, table3, table4, cv (CRMClassifierCV) and figure "
+        "(default: all; table1 and cv on the digits)",
+    )
+    parser.add_argument(
+        "--figure",
+        type=Path,
+        metavar="FILE",
+        help="where to save Figure 1 (default: replay_NAME.png)",
+    )
+    parser.add_argument(
+        "--max-replays",
+        type=int,
+        default=256,
+        metavar="N",
+        help="the largest replay count of Figure 1 (default: %(default)s)",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Print the tables, and save the figure, for each set in turn."""
+    is_quick = not (args.dataset or args.data)
+    parts = args.only or (["table1", "cv"] if is_quick else _PARTS)
+    runs = (1 if is_quick else _PAPER_RUNS) if args.runs is None else args.runs
+    check_number("--runs", runs, 1, integer=True)
+    check_number("--max-replays", args.max_replays, 1, integer=True)
+    if args.n_jobs == 0:
+        raise ValueError("--n-jobs cannot be 0. Pass a number of workers, or -1.")
+    needs_figure = args.figure is not None or _FIGURE in (args.only or ())
+    sets = list(load_sets(args.dataset, args.data))
+    if needs_figure:
+        _check_figure(args.figure, len(sets))
+    for data in sets:
+        n_rows, n_features = data.X_train.shape
+        print(
+            f"## {data.name}\n\n{n_rows} training rows, {len(data.Y_test)} test rows, "
+            f"{n_features} features, {data.Y_test.shape[1]} labels.\n",
+            flush=True,
+        )
+        _print_tables(data, [p for p in TABLES if p in parts], runs, args.n_jobs)
+        is_short = n_rows * args.max_replays <= _MAX_FIGURE_ROWS
+        if needs_figure or (_FIGURE in parts and is_short):
+            _make_figure(data, args)
+        elif _FIGURE in parts:
+            _note(f"{data.name} is large, so Figure 1 is made only with --figure FILE.")
+    return 0
+
+
+def _print_tables(
+    data: LabelledSet, parts: list[str], runs: int, n_jobs: int | None
+) -> None:
+    methods = {method for part in parts for method in TABLES[part].methods}
+    if not methods:
+        return
+    results: dict[str, list[Outcome]] = defaultdict(list)
+    steps = (
+        step
+        for seed in range(runs)
+        for step in run_once(data, methods, seed=seed, n_jobs=n_jobs)
+    )
+    total = runs * len(methods - {CRF})
+    for method, outcome in progress(steps, total=total, description=data.name):
+        results[method].append(outcome)
+    if CRF in methods:
+        results[CRF].append(run_skyline(data))
+    if runs > 1:
+        print(f"Means of {runs} runs, +/- their standard errors.\n")
+    for part in parts:
+        print(TABLES[part].write(results), end="\n\n", flush=True)
+
+
+def _check_figure(path: Path | None, n_sets: int) -> None:
+    """Refuse now what would otherwise fail after the long part."""
+    canvas = import_extra("matplotlib.backend_bases", "plot").FigureCanvasBase
+    if path is None:
+        return
+    if n_sets > 1:
+        raise ValueError("--figure holds one set's picture. Pick one with --dataset.")
+    if not path.parent.is_dir():
+        raise ValueError(f"--figure: the folder {path.parent} does not exist.")
+    endings = [f".{ending}" for ending in canvas.get_supported_filetypes()]
+    check_option("The ending of --figure", path.suffix.lower(), endings)
+
+
+def _make_figure(data: LabelledSet, args: argparse.Namespace) -> None:
+    counts = replay.replay_counts(args.max_replays)
+    steps = replay.run_replays(data, counts, args.n_jobs)
+    curve = dict(progress(steps, total=len(counts), description="Figure 1"))
+    print(replay.write_replays(curve), end="\n\n", flush=True)
+    if find_spec("matplotlib") is None:
+        _note('For the picture, run in a clone of skcrm: pip install ".[plot]"')
+        return
+    path = args.figure or Path(f"replay_{data.name.replace(' ', '_')}.png")
+    replay.draw_replays(curve, run_skyline(data), data.name, path)
+    _note(f"Saved {path}.")
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
