@@ -13,8 +13,9 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import skcrm
+from skcrm._cli import reproduce
 
-_COMMANDS: tuple[ModuleType, ...] = ()
+_COMMANDS: tuple[ModuleType, ...] = (reproduce,)
 
 
 class _Parser(argparse.ArgumentParser):

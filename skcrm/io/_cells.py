@@ -1,0 +1,145 @@
+"""What cells of text mean: numbers however they are written, gaps, and plain text.
+
+Columns are Arrow arrays of strings, in which an empty cell is null.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skcrm._base.extras import import_extra
+from skcrm._base.typing import Array
+
+#: These mean "missing" among numbers only: NA is also Namibia, and None an action.
+_GAPS = ["na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n", "-", "?"]
+_TRUTHS = {"true": "1", "false": "0"}
+_CURRENCIES = "$€£¥"
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_LOOKALIKES = _FULL_WIDTH | str.maketrans("−–’\u202f\u2009", "--'  ")
+_FORMULA = r"'*[=+\-@\t\r]"
+
+
+class Numbers(NamedTuple):
+    """A column read as numbers. `values` is NaN at gaps and where `is_bad`."""
+
+    values: Array
+    is_bad: Array
+
+
+def as_text(column: Any) -> Any:
+    """Return any column as strings, with whole numbers written as such."""
+    pa, pc = _arrow()
+    if hasattr(column, "iloc"):
+        try:
+            column = pa.array(column, from_pandas=True)
+        except pa.ArrowException:  # Python objects of several types.
+            column = pa.array(column.map(str).where(column.notna()), from_pandas=True)
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    try:
+        return column.cast(pa.large_string())
+    except pa.ArrowException:  # Lists, records and raw bytes.
+        texts = [None if value is None else str(value) for value in column.to_pylist()]
+        return pa.array(texts, pa.large_string())
+
+
+def tidy(column: Any) -> Any:
+    """Return cells without stray spaces, in one spelling, and unescaped."""
+    _, pc = _arrow()
+    column = pc.utf8_trim_whitespace(as_text(column))
+    column = _map_non_ascii(column, _respell)
+    if pc.any(pc.starts_with(column, "'")).as_py():
+        column = pc.replace_substring_regex(column, f"^'({_FORMULA})", r"\1")
+    return pc.if_else(pc.equal(column, ""), None, column)
+
+
+def escape(text: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula. `tidy` undoes this."""
+    is_number = re.fullmatch(r"[+-][0-9.,]+([eE][+-]?[0-9]+|%)?", text)
+    return (
+        f"'{text}" if re.match(_FORMULA, text.lstrip(" \n")) and not is_number else text
+    )
+
+
+def has(column: Any, pattern: str) -> Array:
+    """Tell which cells contain a regular expression."""
+    _, pc = _arrow()
+    found = pc.match_substring_regex(column, pattern).fill_null(False)
+    return found.to_numpy(zero_copy_only=False)
+
+
+def is_code(column: Any) -> Array:
+    """Tell which cells are digits that a float would spoil, like 007 or a long id."""
+    return has(column, r"^(0\d+|[1-9]\d{15,})$")
+
+
+def read_numbers(column: Any, decimal: str, *, yes_no: bool = False) -> Numbers:
+    """Read a column with the given decimal mark."""
+    pa, pc = _arrow()
+    plain = rf"^-?\d+([{decimal}]\d+)?([eE][+-]?\d+)?$"
+    is_bad = np.zeros(len(column), dtype=bool)
+    if has(column, plain).sum() < len(column) - column.null_count:
+        column = _standardise(column, yes_no)
+        is_number = has(column, _number_pattern(decimal))
+        is_bad = ~is_number & column.is_valid().to_numpy(zero_copy_only=False)
+        column = pc.if_else(pa.array(is_number), column, None)
+        column = pc.replace_substring_regex(column, f"[^-0-9e%{decimal}]", "")
+        column = pc.replace_substring(column, "%", "e-2")
+    if decimal == ",":
+        column = pc.replace_substring(column, ",", ".")
+    values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    is_bad |= np.isinf(values)
+    return Numbers(np.where(is_bad, np.nan, values), is_bad)
+
+
+def _number_pattern(decimal: str) -> str:
+    groups = "[,' ]" if decimal == "." else "[.' ]"
+    # Groups of two are the Indian way: 12,34,567.
+    whole = rf"(\d+|[1-9]\d{{0,2}}({groups}\d{{2,3}})*{groups}\d{{3}})"
+    digits = rf"({whole}([{decimal}]\d*)?|[{decimal}]\d+)"
+    if decimal == ",":  # With points, groups of two are dates and addresses.
+        digits = digits.replace("{2,3}", "{3}")
+    return rf"^[+-]?{digits}(e[+-]?\d+| ?%)?$"
+
+
+def _standardise(column: Any, yes_no: bool) -> Any:
+    """Return cells in ASCII and lower case, with no currency, and null at gaps."""
+    pa, pc = _arrow()
+    column = pc.ascii_lower(_map_non_ascii(column, _to_ascii))
+    is_gap = pc.is_in(column, pa.array(_GAPS, column.type))
+    column = pc.if_else(is_gap, None, column)
+    for word, digit in (_TRUTHS | ({"yes": "1", "no": "0"} if yes_no else {})).items():
+        column = pc.if_else(pc.equal(column, word), digit, column)
+    for sign in _CURRENCIES:
+        if pc.any(pc.match_substring(column, sign)).as_py():
+            # Only one currency is removed: amounts in two cannot be compared.
+            amount = rf"^([+-]?)[{sign}] ?([^{sign}]+)$|^([^{sign}]+?) ?[{sign}]$"
+            return pc.replace_substring_regex(column, amount, r"\1\2\3")
+    return column
+
+
+def _respell(text: str) -> str:
+    return unicodedata.normalize("NFC", text.replace("\xa0", " "))
+
+
+def _to_ascii(text: str) -> str:
+    # Not NFKC, which would turn 10² into 102.
+    return text.translate(_LOOKALIKES)
+
+
+def _map_non_ascii(column: Any, function: Callable[[str], str]) -> Any:
+    pa, pc = _arrow()
+    if pc.all(pc.string_is_ascii(column), min_count=0).as_py():
+        return column
+    coded = column.dictionary_encode()
+    texts = [function(text) for text in coded.dictionary.to_pylist()]
+    return pa.array(texts, column.type).take(coded.indices)
+
+
+def _arrow() -> tuple[Any, Any]:
+    return import_extra("pyarrow", "io"), import_extra("pyarrow.compute", "io")

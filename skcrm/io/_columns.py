@@ -1,0 +1,202 @@
+"""Reading a table's columns as numbers or text, alike in all of its chunks."""
+
+import unicodedata
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from skcrm._base.extras import import_extra
+from skcrm._base.typing import Array
+from skcrm.io import _cells
+from skcrm.io._faults import show
+from skcrm.io._sheets import Sheet
+
+# 1,234 and 1.234 are numbers with either decimal mark, but not the same ones.
+_AMBIGUOUS = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,eE]*$"
+_SAMPLE = 1000
+
+
+class ColumnReader:
+    """Remembers what a table has shown: its decimal mark, and which columns are text.
+
+    `is_text` starts with the columns whose kind is known beforehand.
+    """
+
+    def __init__(self, decimal: str | None, is_text: dict[str, bool]) -> None:
+        self.decimal = decimal
+        self.is_text = is_text
+
+    def find_decimal(self, columns: Iterable[Any]) -> None:
+        """Take the decimal mark from the first column that fits one mark better."""
+        for column in columns:
+            if self.decimal is not None:
+                return
+            if _holds_numbers(column):
+                continue
+            cells = _cells.tidy(column)
+            marked = cells.filter(_cells.has(cells, r"\d[.,]|[.,]\d"))[:_SAMPLE]
+            point, comma = (_cells.read_numbers(marked, m).is_bad.sum() for m in ".,")
+            if point != comma and 2 * min(point, comma) < len(marked):
+                self.decimal = "." if point < comma else ","
+
+    def outcome(self, sheet: Sheet, position: int) -> Array:
+        """Return a column that must have a number in every row."""
+        column, name = sheet.columns[position], sheet.names[position]
+        if _holds_numbers(column):
+            values = _as_floats(column)
+        else:
+            cells = _cells.tidy(column)
+            values = self._numbers(sheet, name, cells, yes_no=True).values
+        if not np.isfinite(values).all():
+            row = int(np.isfinite(values).argmin())
+            problem = f"{_quote(column, row)} is not a number{self._with_mark()}"
+            sheet.refuse(row, name, f"{problem}. Correct it, or remove the row.")
+        return values
+
+    def action(self, sheet: Sheet, position: int, name: str) -> Array:
+        """Return actions as integers if all are written as such, else as text."""
+        cells = _cells.tidy(sheet.columns[position])
+        if cells.null_count:
+            row = cells.is_null().index(True).as_py()
+            sheet.refuse(row, name, "the action is missing. Remove the row.")
+        is_whole = _cells.has(cells, r"^(0|-?[1-9]\d{0,17})([.,]00?)?$")
+        if name not in self.is_text:
+            is_typed_text = not (
+                sheet.is_text or _holds_numbers(sheet.columns[position])
+            )
+            if not is_typed_text:
+                is_nan = _cells.has(cells, r"(?i)^(nan|null|#?n/?a|<na>|\\n)$")
+                if is_whole.any() and is_nan.any() and (is_whole | is_nan).all():
+                    self._refuse_cell(sheet, name, cells, is_nan, "a numbered action")
+            self.is_text[name] = is_typed_text or not is_whole.all()
+            if self.is_text[name]:
+                _warn_of_lookalikes(sheet, name, cells)
+        if self.is_text[name]:
+            return cells.to_numpy(zero_copy_only=False)
+        if not is_whole.all():
+            self._refuse_cell(sheet, name, cells, ~is_whole, "a numbered action")
+        compute = import_extra("pyarrow.compute", "io")
+        digits = compute.replace_substring_regex(cells, r"[.,]0+$", "")
+        return digits.cast("int64").to_numpy()
+
+    def feature(self, sheet: Sheet, position: int, name: str) -> Any:
+        """Return a column's values, with NaN at its gaps."""
+        column = sheet.columns[position]
+        if not sheet.is_text and name not in self.is_text:
+            return _as_stored(column)
+        if _holds_numbers(column) and not self.is_text[name]:
+            values = _as_floats(column)
+            if np.isinf(values).any():
+                cells = _cells.as_text(column)
+                self._refuse_cell(sheet, name, cells, np.isinf(values), "a number")
+            return values
+        cells = _cells.tidy(column)
+        if name not in self.is_text:
+            self.is_text[name] = self._is_mostly_text(cells)
+            if self.is_text[name]:
+                _warn_of_lookalikes(sheet, name, cells)
+        if self.is_text[name]:
+            return _as_series(cells)
+        values, is_bad = self._numbers(sheet, name, cells)
+        if is_bad.any():
+            self._refuse_cell(
+                sheet, name, cells, is_bad, f"a number{self._with_mark()}"
+            )
+        return values
+
+    def _is_mostly_text(self, cells: Any) -> bool:
+        filled = cells.drop_null()
+        sample = filled[:: max(len(filled) // _SAMPLE, 1)]
+        # With either mark, so that numbers in the wrong one are refused.
+        point, comma = (_cells.read_numbers(sample, mark) for mark in ".,")
+        is_number = ~(np.isnan(point.values) & np.isnan(comma.values))
+        if (point.is_bad & comma.is_bad).sum() > is_number.sum():
+            return True
+        # Among fractions, a long run of digits is a number like the others.
+        is_code = _cells.is_code(filled).any()
+        return bool(is_code and not _cells.has(filled, r"\d[.,]\d").any())
+
+    def _numbers(
+        self, sheet: Sheet, name: str, cells: Any, yes_no: bool = False
+    ) -> _cells.Numbers:
+        if self.decimal is None:
+            is_doubtful = _cells.has(cells, _AMBIGUOUS)
+            if sheet.separator != ";":  # Elsewhere, a lone point is a decimal point.
+                is_doubtful &= _cells.has(cells, ",")
+            if is_doubtful.any():
+                row = int(is_doubtful.argmax())
+                sheet.refuse(
+                    row,
+                    name,
+                    f"{_quote(cells, row)} may have decimals or thousands, and no "
+                    'other cell tells. Pass decimal="." or decimal=",".',
+                )
+        return _cells.read_numbers(cells, self.decimal or ".", yes_no=yes_no)
+
+    def _with_mark(self) -> str:
+        marks = {".": " with a decimal point", ",": " with a decimal comma"}
+        return marks.get(self.decimal or "", "")
+
+    def _refuse_cell(
+        self, sheet: Sheet, name: str, cells: Any, is_bad: Array, expected: str
+    ) -> None:
+        row = int(is_bad.argmax())
+        sheet.refuse(
+            row,
+            name,
+            f"{_quote(cells, row)} is not {expected}, unlike the rest of the column. "
+            "Correct it or, if the column holds categories, name it in categorical=.",
+        )
+
+
+def _warn_of_lookalikes(sheet: Sheet, name: str, cells: Any) -> None:
+    """Point out categories that may be one, typed in two ways. They stay apart."""
+    values = cells.drop_null().unique()
+    spellings: dict[str, str] = {}
+    # With more values than this it is free text or ids, where likeness means nothing.
+    for value in values.to_pylist() if len(values) <= _SAMPLE else ():
+        words = unicodedata.normalize("NFKC", value).casefold().rstrip(".").split()
+        if (other := spellings.setdefault(" ".join(words), value)) != value:
+            warnings.warn(
+                f"{sheet.source}, column {show(name)} has both {show(other)} and "
+                f"{show(value)}, which are kept apart. Spell them alike or, if they "
+                "do differ, name the column in categorical=.",
+                stacklevel=2,
+            )
+            return
+
+
+def _quote(column: Any, row: int) -> str:
+    text = _cells.as_text(column)[row].as_py()
+    return show(text) if text and text.strip() else "an empty cell"
+
+
+def _holds_numbers(column: Any) -> bool:
+    if hasattr(column, "iloc"):
+        return column.dtype.kind in "biuf"
+    types = import_extra("pyarrow", "io").types
+    kinds = types.is_integer, types.is_floating, types.is_boolean, types.is_decimal
+    return any(is_kind(column.type) for is_kind in kinds)
+
+
+def _as_floats(column: Any) -> Array:
+    if hasattr(column, "iloc"):
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    return column.cast("float64", safe=False).to_numpy()
+
+
+def _as_stored(column: Any) -> Any:
+    if hasattr(column, "iloc"):
+        return column.reset_index(drop=True)
+    series = _as_series(column)
+    # Decimals, and truth values with gaps, would come as Python objects.
+    is_boxed = series.dtype == object and _holds_numbers(column)
+    return _as_floats(column) if is_boxed else series
+
+
+def _as_series(column: Any) -> Any:
+    series = column.to_pandas()
+    # scikit-learn takes NaN for a gap, but None for a value.
+    return series.mask(series.isna(), np.nan) if series.dtype == object else series

@@ -1,0 +1,186 @@
+"""From parsed decisions to ``(X, Feedback)``, for VW text and DSJSON alike."""
+
+import math
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skcrm._base.parameters import check_number, check_option
+from skcrm._logs import Candidates, Feedback
+from skcrm._logs.columns import propensity_remedy
+from skcrm.io._faults import Faults, LineError
+from skcrm.io._hashing import Features, Stack, hash_features, join
+
+MAX_ACTIONS = 100_000
+MAX_PRODUCTS = 50_000_000
+
+
+class Label(NamedTuple):
+    """What was done, and what came of it."""
+
+    action: int
+    loss: float
+    propensity: float
+    row_weight: float = 1.0
+
+
+_NO_LABEL = Label(0, math.nan, math.nan)
+
+
+class Decision(NamedTuple):
+    """One row of a log. It has `candidates`, or else numbered actions."""
+
+    line: int
+    label: Label | None
+    shared: Features
+    candidates: Sequence[Features] = ()
+    available: Sequence[int] = ()
+
+
+class Chunk(NamedTuple):
+    """Rows of a log, with the line at which each begins."""
+
+    X: Any
+    feedback: Feedback | None
+    lines: list[int]
+
+
+def make_label(action: int, cost: float, probability: float) -> Label:
+    """Return a label, or refuse one that Vowpal Wabbit would silently repair."""
+    if not math.isfinite(cost):
+        raise LineError("bad cost", f"it must be finite; got {cost}.")
+    if not 0 < probability <= 1:
+        raise LineError(
+            "bad probability",
+            f"it must be in (0, 1]; got {probability}. "
+            + propensity_remedy(probability),
+        )
+    return Label(action, cost, probability)
+
+
+class Collector:
+    """Gathers one file's decisions into chunks, by a reader's settings."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        n_bits: int = 18,
+        cross: bool = True,
+        n_actions: int | None = None,
+        feedback: bool = True,
+        on_error: str = "raise",
+        chunk_size: int | None = None,
+    ) -> None:
+        check_number("n_bits", n_bits, 1, 30, brackets="[]", integer=True)
+        check_option("cross", cross, (True, False))
+        check_option("feedback", feedback, (True, False))
+        check_number("chunk_size", chunk_size, 1, integer=True, options=[None])
+        whole: dict[str, Any] = {"brackets": "[]", "integer": True, "options": [None]}
+        check_number("n_actions", n_actions, 1, MAX_ACTIONS, **whole)
+        self.n_bits = int(n_bits)
+        self.faults = Faults(name, on_error)
+        self.cross = cross
+        self.n_actions = n_actions
+        self.feedback = feedback
+        self.chunk_size = chunk_size
+
+    def chunks(self, decisions: Iterable[Decision]) -> Iterator[Chunk]:
+        """Yield the chunks, then report what was left out."""
+        usable = filter(self._is_usable, decisions)
+        is_empty = True
+        while chunk := self._gather(islice(usable, self.chunk_size)):
+            is_empty = False
+            yield chunk
+        if is_empty:
+            why = self.faults.summary() or "it is empty"
+            raise ValueError(
+                f"{self.faults.name} has no usable rows; {why}. A log needs rows with "
+                "an action, a cost and a probability."
+            )
+        self.faults.warn()
+
+    def _is_usable(self, decision: Decision) -> bool:
+        if self.feedback and decision.label is None:
+            self.faults.leave_out(decision.line, "no label")
+            return False
+        if decision.candidates:
+            n_own = sum(len(own[0]) + 1 for own in decision.candidates)
+            size = len(decision.shared[0]) * (
+                n_own if self.cross else len(decision.candidates)
+            )
+            if size > MAX_PRODUCTS:
+                detail = (
+                    f"the row would take {size:,} values, and the limit is "
+                    f"{MAX_PRODUCTS:,}. Log fewer features, or do not cross them."
+                )
+                self.faults.reject(decision.line, LineError("row too large", detail))
+                return False
+        return True
+
+    def _gather(self, decisions: Iterable[Decision]) -> Chunk | None:
+        shared, own = Stack(), Stack()
+        lines, counts, available = [], [], []
+        numbers = array("d")
+        for line, label, features, candidates, listed in decisions:
+            lines.append(line)
+            numbers.extend(label or _NO_LABEL)
+            counts.append(len(candidates))
+            available.append(listed)
+            shared.append(features)
+            for candidate in candidates:
+                own.append(candidate)
+        if not lines:
+            return None
+        actions, losses, propensities, weights = np.reshape(numbers, (len(lines), -1)).T
+        X = shared.to_matrix(self.n_bits)
+        if counts[0]:
+            own_features = own.to_matrix(self.n_bits)
+            X = Candidates(join(X, own_features, np.array(counts), self.cross), counts)
+        elif self.n_actions:
+            X = self._offer(X, available, self.n_actions)
+        elif any(available):
+            self._refuse_lists_in_chunks(next(compress(lines, available)))
+            largest = max(listed[-1] for listed in available if listed)
+            X = self._offer(X, available, max(largest, int(actions.max())))
+        if not self.feedback:
+            return Chunk(X, None, lines)
+        row_weight = None if (weights == 1).all() else weights
+        feedback = Feedback(actions.astype(np.int64), losses, propensities, row_weight)
+        return Chunk(X, feedback, lines)
+
+    def _refuse_lists_in_chunks(self, line: int) -> None:
+        if self.chunk_size is not None:
+            raise ValueError(
+                f"{self.faults.name}, line {line} lists the available actions. To read "
+                "such a file in chunks, say how many actions exist with n_actions=."
+            )
+
+    def _offer(
+        self, X: Any, available: list[Sequence[int]], n_actions: int
+    ) -> Candidates:
+        """Make a candidate of each available action, known only by its number."""
+        everything = np.arange(1, n_actions + 1)
+        offers = [listed or everything for listed in available]
+        counts = np.array([len(offer) for offer in offers])
+        positions = np.concatenate(offers)
+        names = Stack()
+        for action in everything:
+            names.append(
+                hash_features([(b"_action", b"%d" % action, 1.0)], self.n_bits)
+            )
+        own = names.to_matrix(self.n_bits)[positions - 1]
+        features = join(X, own, counts, cross=True)
+        return Candidates(features, counts, positions=positions, width=n_actions + 1)
+
+
+def deliver(chunks: Iterable[Any], chunk_size: int | None) -> Any:
+    """Return a reader's result: ``(X, feedback)``, or an iterator of such pairs."""
+    pairs = ((chunk.X, chunk.feedback) for chunk in chunks)
+    if chunk_size is not None:
+        return pairs
+    (pair,) = pairs
+    return pair

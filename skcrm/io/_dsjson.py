@@ -1,0 +1,193 @@
+"""Decision Service JSON: one decision a line, with its candidates."""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+from skcrm.io._decisions import (
+    MAX_ACTIONS,
+    Collector,
+    Decision,
+    Label,
+    deliver,
+    make_label,
+)
+from skcrm.io._faults import LineError, show
+from skcrm.io._hashing import Features, hash_features
+from skcrm.io._json import Pairs, make_decoder, parse_object
+from skcrm.io._text import FilePath, clean, name_of, open_bytes, read_lines
+
+_OTHER_PROBLEMS = ("_slots", "_outcomes", "_label_ca")
+
+
+def read_dsjson(
+    path: FilePath,
+    *,
+    n_bits: int = 18,
+    cross: bool = True,
+    feedback: bool = True,
+    on_error: str = "raise",
+    chunk_size: int | None = None,
+) -> Any:
+    """Read a log in DSJSON, the JSON format of Vowpal Wabbit's decision services.
+
+    Features get the same columns as in `read_vw`.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file, compressed or not.
+    n_bits : int, default=18
+        The features have ``2**n_bits`` columns.
+    cross : bool, default=True
+        Add the product of each shared feature with each feature of an action.
+        Without them, a linear policy cannot use the shared features.
+    feedback : bool, default=True
+        If True, rows with no label, with ``_skipLearn`` or with a ``pdrop`` of 1 are
+        left out and counted in a `SkippedRowsWarning`. If False, all rows are read,
+        for prediction.
+    on_error : {"raise", "skip"}, default="raise"
+        Whether a damaged line is an error, or is left out and counted likewise.
+    chunk_size : int, default=None
+        If given, return an iterator of ``(X, feedback)``, with this many rows each.
+
+    Returns
+    -------
+    X : Candidates
+        The entries of each line's ``c._multi``.
+    feedback : Feedback or None
+        Actions are positions in ``c._multi``, from 0. `row_weight` is
+        ``1 / (1 - pdrop)``.
+    """
+    collector = Collector(
+        name_of(path),
+        n_bits=n_bits,
+        cross=cross,
+        feedback=feedback,
+        on_error=on_error,
+        chunk_size=chunk_size,
+    )
+    return deliver(collector.chunks(dsjson_decisions(path, collector)), chunk_size)
+
+
+def dsjson_decisions(path: FilePath, collector: Collector) -> Iterator[Decision]:
+    """Yield the rows of a file that are neither damaged nor marked to be skipped."""
+    decoder, faults = make_decoder(float), collector.faults
+    with open_bytes(path) as stream:
+        for number, text in read_lines(stream, faults.name):
+            try:
+                if not (line := clean(text).strip()):
+                    continue
+                event = dict(parse_object(line, decoder))
+                if collector.feedback and (cause := _reason_to_skip(event)):
+                    faults.leave_out(number, cause)
+                    continue
+                decision = _read_event(number, event, collector)
+            except LineError as error:
+                faults.reject(number, error)
+            else:
+                yield decision
+
+
+def _reason_to_skip(event: dict[str, Any]) -> str | None:
+    if not isinstance(event.get("_skipLearn"), bool | None):
+        raise LineError("bad label", "_skipLearn must be true or false.")
+    if event.get("_skipLearn"):
+        return "_skipLearn"
+    return "pdrop of 1" if _drop_chance(event) == 1 else None
+
+
+def _read_event(number: int, event: dict[str, Any], collector: Collector) -> Decision:
+    context = event["c"] if isinstance(event.get("c"), tuple) else ()
+    parts = dict(context)
+    for key in _OTHER_PROBLEMS:
+        if key in event or key in parts:
+            raise LineError(
+                "another kind of problem",
+                f"{key} belongs to slates or continuous actions, which are not read.",
+            )
+    if not context:
+        raise LineError("not a decision", 'the line has no context "c".')
+    offers = parts.get("_multi")
+    if not (isinstance(offers, list) and {type(offer) for offer in offers} == {tuple}):
+        raise LineError("no actions", "c._multi must hold an object for each action.")
+    if len(offers) > MAX_ACTIONS:
+        raise LineError("row too large", f"over {MAX_ACTIONS:,} actions.")
+    return Decision(
+        number,
+        _read_label(event, len(offers)) if collector.feedback else None,
+        _read_features(context, collector.n_bits),
+        [_read_features(offer, collector.n_bits) for offer in offers],
+    )
+
+
+def _read_label(event: dict[str, Any], n_actions: int) -> Label | None:
+    if "_label_cost" not in event and "_label_probability" not in event:
+        return None
+    is_numbered = "_labelIndex" not in event and "_label_Action" in event
+    key, first = ("_label_Action", 1) if is_numbered else ("_labelIndex", 0)
+    position = _number(event, key) - first
+    if not (position.is_integer() and 0 <= position < n_actions):
+        raise LineError(
+            "bad action",
+            f"{key} is {position + first:g}, but c._multi has {n_actions} entries, "
+            f"counted from {first}.",
+        )
+    cost, probability = (_number(event, f"_label_{k}") for k in ("cost", "probability"))
+    label = make_label(int(position), cost, probability)
+    return label._replace(row_weight=1 / (1 - _drop_chance(event)))
+
+
+def _drop_chance(event: dict[str, Any]) -> float:
+    chance = 0.0 if event.get("pdrop") is None else _number(event, "pdrop")
+    if not 0 <= chance <= 1:
+        raise LineError("bad label", f"pdrop must be in [0, 1]; got {chance}.")
+    return chance
+
+
+def _number(event: dict[str, Any], key: str) -> float:
+    value = event.get(key)
+    if not isinstance(value, float):
+        found = f"got {show(value)}" if key in event else "it is missing"
+        raise LineError("bad label", f"{key} must be a number; {found}.")
+    return value
+
+
+def _read_features(pairs: Pairs, n_bits: int) -> Features:
+    named = ((_encode(n), _encode(name), value) for n, name, value in _walk(pairs, ""))
+    return hash_features(named, n_bits)
+
+
+def _encode(name: str) -> bytes:
+    # Escapes such as \u0301 came through `clean` unseen.
+    return unicodedata.normalize("NFC", name).encode(errors="surrogatepass")
+
+
+def _walk(pairs: Pairs, namespace: str) -> Iterator[tuple[str, str, float]]:
+    """Yield the namespace, name and value of each feature in an object."""
+    for key, value in pairs:
+        if key.startswith("_"):
+            if key == "_text" and isinstance(value, str):
+                yield from ((namespace, word, 1.0) for word in value.split())
+        elif isinstance(value, str):
+            yield namespace, f"{key}={value.strip()}", 1.0
+        elif isinstance(value, tuple):
+            yield from _walk(value, key)
+        elif isinstance(value, list):
+            yield from _walk_array(value, key)
+        elif value:
+            yield namespace, key, float(value)
+
+
+def _walk_array(items: list[Any], key: str) -> Iterator[tuple[str, str, float]]:
+    for position, item in enumerate(items):
+        if isinstance(item, tuple):
+            yield from _walk(item, key)
+        elif isinstance(item, str | list):
+            raise LineError(
+                "bad feature",
+                f"the array {show(key)} may hold only objects and numbers. Write "
+                'words as {"word": true}, and flatten nested arrays.',
+            )
+        elif item:
+            yield key, str(position), float(item)

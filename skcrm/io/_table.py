@@ -1,0 +1,276 @@
+"""Logs with a column for each field: CSV, Parquet, JSON Lines and data frames."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skcrm._base.extras import import_extra
+from skcrm._base.parameters import check_number, check_option
+from skcrm._base.typing import Array
+from skcrm._logs import Feedback
+from skcrm._logs.columns import propensity_remedy
+from skcrm.io import _cells
+from skcrm.io._columns import ColumnReader
+from skcrm.io._decisions import deliver
+from skcrm.io._header import UNNAMED, find_column, matches
+from skcrm.io._sheets import Sheet, read_sheets
+from skcrm.io._text import name_of
+
+_PANDAS_INDEX = "__index_level_"
+
+
+def read_table(
+    source: Any,
+    *,
+    action: str | Sequence[str] | None,
+    propensity: str | None,
+    loss: str | None = None,
+    reward: str | None = None,
+    features: Sequence[str] | None = None,
+    categorical: Sequence[str] | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    chunk_size: int | None = None,
+) -> Any:
+    """Read a log from a table. It needs the extra ``io``.
+
+    The format, compression, separator and header are told from the content. Column
+    names match in any letter case.
+
+    Parameters
+    ----------
+    source : str, path-like, pandas DataFrame or polars DataFrame
+        A CSV, TSV, Parquet or JSON Lines file, compressed or not, or a frame.
+    action : str, list of str or None
+        The column of actions, or the 0/1 columns of a multilabel action. To read
+        contexts alone, for prediction, pass None here and as `propensity`.
+    propensity : str or None
+        The column with the probability of the logged action.
+    loss, reward : str, default=None
+        The column of outcomes: exactly one of the two. A reward is negated.
+    features : list of str, default=None
+        The columns of `X`, in order. By default all the others.
+    categorical : list of str, default=None
+        Columns to read as text even if they look like numbers.
+    decimal : {".", ","}, default=None
+        The decimal mark. By default the cells tell, and doubt is an error.
+    encoding : str, default=None
+        Needed only if a file is not in UTF-8, UTF-16 or Windows-1252.
+    chunk_size : int, default=None
+        If given, return an iterator of ``(X, feedback)``, with this many rows each.
+        The first chunk settles the columns, and which of them hold text.
+
+    Returns
+    -------
+    X : pandas DataFrame
+        Numbers and text, with NaN at gaps. Parquet files and frames keep their types.
+    feedback : Feedback or None
+        Actions are integers if all are written as such, and otherwise text.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from skcrm.io import read_table
+    >>> log = pd.DataFrame({"age": [31], "sent": ["sms"], "sale": [5], "p": ["25%"]})
+    >>> X, feedback = read_table(log, action="sent", reward="sale", propensity="p")
+    >>> list(X), feedback.losses, feedback.propensities
+    (['age'], array([-5.]), array([0.25]))
+    """
+    check_number("chunk_size", chunk_size, 1, integer=True, options=[None])
+    reader = TableReader(
+        Roles.of(action, propensity, loss, reward),
+        features=None if features is None else _as_names(features),
+        is_text=dict.fromkeys(_as_names(categorical), True),
+        decimal=decimal,
+    )
+    return deliver(reader.chunks(source, encoding, chunk_size), chunk_size)
+
+
+class Roles(NamedTuple):
+    """The columns that make up the feedback; none when there are only contexts."""
+
+    actions: Sequence[str] = ()
+    propensity: str = ""
+    outcome: str = ""
+    is_reward: bool = False
+
+    @classmethod
+    def of(cls, action: Any, propensity: Any, loss: Any, reward: Any) -> "Roles":
+        """Check the arguments of `read_table`."""
+        if all(name is None for name in (action, propensity, loss, reward)):
+            return cls()
+        if (loss is None) == (reward is None):
+            raise ValueError("Name the outcome with exactly one of loss= and reward=.")
+        if propensity is None or not _as_names(action):
+            raise ValueError(
+                "A log needs both action= and propensity=. A uniform logger is never "
+                "assumed; if yours was one, add a column of 1 over the number of "
+                "actions."
+            )
+        outcome = str(reward if loss is None else loss)
+        return cls(_as_names(action), str(propensity), outcome, loss is None)
+
+    @property
+    def names(self) -> list[str]:
+        """All the columns, with the one that best shows the decimal mark first."""
+        return [self.propensity, self.outcome, *self.actions] if self.actions else []
+
+
+class TableChunk(NamedTuple):
+    """Rows of a log, with the cells that they were read from."""
+
+    X: Any
+    feedback: Feedback | None
+    sheet: Sheet
+
+
+class TableReader:
+    """Reads one table. `is_text` gives the kind of the columns that it names."""
+
+    def __init__(
+        self,
+        roles: Roles,
+        *,
+        features: list[str] | None,
+        is_text: dict[str, bool],
+        decimal: str | None,
+    ) -> None:
+        check_option("decimal", decimal, (None, ".", ","))
+        self.pandas = import_extra("pandas", "io")
+        import_extra("pyarrow", "io")
+        self.roles = roles
+        self.features = features
+        self.is_text = is_text
+        self.columns = ColumnReader(decimal, {})
+        self._first_features: list[str] | None = None
+
+    def chunks(
+        self, source: Any, encoding: str | None, size: int | None
+    ) -> Iterator[TableChunk]:
+        """Yield `size` rows at a time, or all at once."""
+        wanted = [*self.roles.names, *(self.features or ())]
+        for sheet in read_sheets(source, wanted, encoding, size):
+            yield self._read(sheet)
+        if self._first_features is None:
+            name = "The data frame" if hasattr(source, "columns") else name_of(source)
+            raise ValueError(f"{name} has no rows. A table needs a header and rows.")
+
+    def _read(self, sheet: Sheet) -> TableChunk:
+        fields = [find_column(n, sheet.names, sheet.source) for n in self.roles.names]
+        features = self._find_features(sheet, fields)
+        used = [*zip(self.roles.names, fields, strict=True), *features.items()]
+        _refuse_double_use([position for _, position in used], sheet)
+        if self._first_features is None:
+            self._first_features = list(features)
+            names = {position: name for name, position in used}
+            for name, is_text in self.is_text.items():
+                position = find_column(name, sheet.names, sheet.source)
+                self.columns.is_text[names.get(position, name)] = is_text
+        self.columns.find_decimal(
+            sheet.columns[position]
+            for name, position in used
+            if position in fields[:2]
+            or (position not in fields and self._may_hold_numbers(sheet, name))
+        )
+        feedback = self._feedback(sheet, *fields) if fields else None
+        X = self.pandas.DataFrame(
+            {n: self.columns.feature(sheet, i, n) for n, i in features.items()},
+            index=self.pandas.RangeIndex(len(sheet.places)),
+        )
+        if sheet.frame is not None:
+            X.index = sheet.frame.index
+        return TableChunk(X, feedback, sheet)
+
+    def _may_hold_numbers(self, sheet: Sheet, name: str) -> bool:
+        return not self.columns.is_text.get(name, not sheet.is_text)
+
+    def _find_features(self, sheet: Sheet, fields: list[int]) -> dict[str, int]:
+        names = self.features
+        if names is None:
+            names = [
+                name
+                for position, name in enumerate(sheet.names)
+                if position not in fields and not _is_padding(sheet, position)
+            ]
+            if self._first_features is not None:
+                _refuse_new_columns(names, self._first_features, sheet)
+                names = self._first_features
+        if self._first_features is not None and sheet.separator is None:
+            _add_absent_keys(sheet, names)
+        return {name: find_column(name, sheet.names, sheet.source) for name in names}
+
+    def _feedback(
+        self, sheet: Sheet, propensity: int, outcome: int, *actions: int
+    ) -> Feedback:
+        propensities = self.columns.outcome(sheet, propensity)
+        is_valid = (propensities > 0) & (propensities <= 1)
+        if not is_valid.all():
+            row = int(is_valid.argmin())
+            problem = f"a propensity must be in (0, 1]; got {propensities[row]:g}."
+            remedy = propensity_remedy(propensities[row])
+            if row > 0 and row == len(is_valid) - 1 and propensities[row] > 1:
+                remedy = "If this last row holds totals, remove it."
+            sheet.refuse(row, sheet.names[propensity], f"{problem} {remedy}")
+        outcomes = self.columns.outcome(sheet, outcome)
+        if len(actions) == 1:
+            chosen = self.columns.action(sheet, actions[0], self.roles.actions[0])
+        else:
+            chosen = np.column_stack([self._label(sheet, i) for i in actions])
+        # Subtracting from 0 keeps a reward of 0 from becoming -0.
+        losses = 0.0 - outcomes if self.roles.is_reward else outcomes
+        return Feedback(chosen, losses, propensities)
+
+    def _label(self, sheet: Sheet, position: int) -> Array:
+        values = self.columns.outcome(sheet, position)
+        is_valid = (values == 0) | (values == 1)
+        if not is_valid.all():
+            row = int(is_valid.argmin())
+            sheet.refuse(
+                row,
+                sheet.names[position],
+                f"a label must be 0 or 1; got {values[row]:g}. For one action among "
+                "several, name a single column.",
+            )
+        return values.astype(np.int64)
+
+
+def _as_names(names: Any) -> list[str]:
+    if names is None:
+        return []
+    is_one = isinstance(names, str) or not isinstance(names, Iterable)
+    return [str(name) for name in ([names] if is_one else names)]
+
+
+def _is_padding(sheet: Sheet, position: int) -> bool:
+    """Tell a column that only the layout made: an empty margin, or a stored index."""
+    name, column = sheet.names[position], sheet.columns[position]
+    if name.startswith(UNNAMED) and sheet.is_text:
+        return _cells.tidy(column).null_count == len(column)
+    return name.startswith(_PANDAS_INDEX)
+
+
+def _add_absent_keys(sheet: Sheet, names: list[str]) -> None:
+    """Give empty cells to the keys that no JSON object of this chunk has."""
+    pa = import_extra("pyarrow", "io")
+    absent = [name for name in names if not matches(name, sheet.names)]
+    sheet.names = [*sheet.names, *absent]
+    empty = pa.nulls(len(sheet.places), pa.string())
+    sheet.columns = [*sheet.columns, *[empty] * len(absent)]
+
+
+def _refuse_new_columns(names: list[str], known: list[str], sheet: Sheet) -> None:
+    for name in sorted(set(names) - set(known)):
+        raise ValueError(
+            f"{sheet.source} has a column {name!r} that its first chunk lacks. Name "
+            "the columns to read with features=, or use larger chunks."
+        )
+
+
+def _refuse_double_use(positions: list[int], sheet: Sheet) -> None:
+    values, counts = np.unique(positions, return_counts=True)
+    for position in values[counts > 1]:
+        raise ValueError(
+            f"Column {sheet.names[position]!r} is named twice. The action, the outcome "
+            "and the propensity must be different columns, and none is a feature."
+        )

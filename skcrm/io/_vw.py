@@ -1,0 +1,249 @@
+"""Vowpal Wabbit's text files: one line a row, or one block of lines a row."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice
+from typing import Any, TypeAlias
+
+from skcrm._base.parameters import check_option
+from skcrm.io._decisions import MAX_ACTIONS, Collector, Decision, deliver
+from skcrm.io._faults import LineError
+from skcrm.io._hashing import Features, hash_features
+from skcrm.io._text import FilePath, Lines, clean, name_of, open_bytes, read_lines
+from skcrm.io._vw_batch import parse_batch
+from skcrm.io._vw_line import Head, parse_features, parse_head
+
+#: A line's number, its head or what is wrong with it, and its features.
+_Line: TypeAlias = tuple[int, Head | LineError, Features]
+
+_NO_FEATURES = hash_features((), 1)
+# A batch's arrays should stay in the processor's cache.
+_BATCH_LENGTH = 2**17
+_SAMPLE_LINES = 5000
+_SAMPLE_FEATURES = 2_000_000
+
+
+def read_vw(
+    path: FilePath,
+    *,
+    n_bits: int = 18,
+    cross: bool = True,
+    adf: bool | None = None,
+    n_actions: int | None = None,
+    feedback: bool = True,
+    on_error: str = "raise",
+    chunk_size: int | None = None,
+) -> Any:
+    """Read a log in Vowpal Wabbit's ``--cb`` or ``--cb_adf`` text format.
+
+    A feature's column is the one that scikit-learn's `FeatureHasher` gives to
+    its name, with the hash of its namespace as the seed. So all files agree.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file, compressed or not.
+    n_bits : int, default=18
+        `X` has ``2**n_bits`` columns.
+    cross : bool, default=True
+        For ``--cb_adf``: add the product of each shared feature with each feature of
+        an action. Without them, a linear policy cannot use the shared features.
+    adf : bool, default=None
+        Whether a row is a block of lines (``--cb_adf``) or one line (``--cb``). By
+        default the content tells.
+    n_actions : int, default=None
+        For ``--cb`` files that list the available actions: how many actions exist.
+        By default the largest number in the file. If given, `X` is always
+        `Candidates`, so that files and chunks with and without lists agree.
+    feedback : bool, default=True
+        If True, rows with no label are left out and counted in a
+        `SkippedRowsWarning`. If False, all rows are read, for prediction.
+    on_error : {"raise", "skip"}, default="raise"
+        Whether a damaged row is an error, or is left out and counted likewise.
+    chunk_size : int, default=None
+        If given, return an iterator of ``(X, feedback)``, with this many rows each.
+
+    Returns
+    -------
+    X : sparse array of shape (n_rows, 2**n_bits) or Candidates
+        `Candidates` for ``--cb_adf``, and for ``--cb`` with lists of actions.
+    feedback : Feedback or None
+        Actions keep their numbers, from 1, in ``--cb``. In ``--cb_adf`` they are
+        positions in the block, from 0.
+    """
+    check_option("adf", adf, (None, True, False))
+    collector = Collector(
+        name_of(path),
+        n_bits=n_bits,
+        cross=cross,
+        n_actions=n_actions,
+        feedback=feedback,
+        on_error=on_error,
+        chunk_size=chunk_size,
+    )
+    return deliver(collector.chunks(vw_decisions(path, collector, adf)), chunk_size)
+
+
+def vw_decisions(
+    path: FilePath, collector: Collector, adf: bool | None
+) -> Iterator[Decision]:
+    """Yield the rows of a file that are not damaged."""
+    name = collector.faults.name
+    with open_bytes(path) as stream:
+        lines = _parse_lines(read_lines(stream, name), collector.n_bits)
+        if adf is None:
+            sample = _take_sample(lines)
+            adf = _has_blocks(sample, name)
+            lines = chain(sample, lines)
+        if adf and collector.n_actions:
+            raise ValueError(
+                f"{name} has a line for each action, so n_actions= does not apply."
+            )
+        if adf:
+            for block in _blocks(lines):
+                yield from _read_block(block, collector)
+        else:
+            yield from _read_rows(filter(None, lines), collector)
+
+
+def _parse_lines(lines: Lines, n_bits: int) -> Iterator[_Line | None]:
+    """Yield each line parsed, and None for an empty one."""
+    while True:
+        heads: list[tuple[int, Head | LineError | None]] = []
+        bodies, length = [], 0
+        for number, text in lines:
+            try:
+                start, bar, body = clean(text).encode().partition(b"|")
+                is_empty = not (bar or start.decode().strip())
+                heads.append((number, None if is_empty else parse_head(start, bar)))
+                bodies.append(body.rstrip())
+            except LineError as error:
+                heads.append((number, error))
+                bodies.append(b"")
+            length += len(text)
+            if length > _BATCH_LENGTH:
+                break
+        if not heads:
+            return
+        batch = zip(heads, bodies, parse_batch(bodies, n_bits), strict=True)
+        for (number, head), body, features in batch:
+            if features is None:
+                try:
+                    features = parse_features(body, n_bits)
+                except LineError as error:
+                    head, features = error, _NO_FEATURES
+            yield None if head is None else (number, head, features)
+
+
+def _blocks(lines: Iterable[_Line | None]) -> Iterator[Iterator[_Line]]:
+    return (filter(None, run) for is_filled, run in groupby(lines, bool) if is_filled)
+
+
+def _read_rows(lines: Iterable[_Line], collector: Collector) -> Iterator[Decision]:
+    n_actions = collector.n_actions or MAX_ACTIONS
+    for number, head, features in lines:
+        try:
+            if isinstance(head, LineError):
+                raise head
+            available = _available(head, n_actions)
+        except LineError as error:
+            collector.faults.reject(number, error)
+        else:
+            yield Decision(number, head.label, features, (), available)
+
+
+def _available(head: Head, n_actions: int) -> tuple[int, ...]:
+    """Return the actions that a ``--cb`` line offers, or nothing if it offers all."""
+    if head.is_shared:
+        raise LineError(
+            "shared line among one-line rows", "if rows are blocks, pass adf=True."
+        )
+    actions = sorted(head.actions)
+    if actions and actions[0] == 0:
+        raise LineError(
+            "bad action",
+            "with one line a row, actions count from 1; got 0. Add 1 to every "
+            "action or, if rows are blocks, pass adf=True.",
+        )
+    if actions and actions[-1] > n_actions:
+        raise LineError(
+            "bad action", f"got {actions[-1]}, but the largest is {n_actions:,}."
+        )
+    if len(actions) == 1 and head.label:
+        return ()
+    if len(set(actions)) < len(actions):
+        raise LineError("bad action", "an action is listed twice.")
+    return tuple(actions)
+
+
+def _read_block(lines: Iterable[_Line], collector: Collector) -> Iterator[Decision]:
+    first, label, shared = 0, None, _NO_FEATURES
+    candidates: list[Features] = []
+    try:
+        for number, head, features in lines:
+            first = first or number
+            if isinstance(head, LineError):
+                raise head
+            if head.is_shared and number == first:
+                shared = features
+                continue
+            _check_candidate(head, label is not None, len(candidates))
+            if head.label:
+                label = head.label._replace(action=len(candidates))
+            candidates.append(features)
+        if not candidates:
+            raise LineError("no actions", "a line for each must follow the shared one.")
+    except LineError as error:
+        collector.faults.reject(number, error)
+    else:
+        yield Decision(first, label, shared, candidates)
+
+
+def _check_candidate(head: Head, has_label: bool, n_before: int) -> None:
+    remedy = "End each row with an empty line."
+    if head.is_shared:
+        raise LineError("misplaced shared line", f"it must begin a block. {remedy}")
+    if head.label and has_label:
+        raise LineError("two labels", f"a block has one chosen action. {remedy}")
+    if len(head.actions) > 1:
+        raise LineError("bad label", "in a block, a line stands for one action.")
+    if n_before == MAX_ACTIONS:
+        raise LineError("row too large", f"over {MAX_ACTIONS:,} actions. {remedy}")
+
+
+def _take_sample(lines: Iterator[_Line | None]) -> list[_Line | None]:
+    """Return the first lines: enough to see several rows, within bounded memory."""
+    sample, n_features = [], 0
+    for line in islice(lines, _SAMPLE_LINES):
+        sample.append(line)
+        n_features += len(line[2][0]) if line else 0
+        if n_features > _SAMPLE_FEATURES:
+            break
+    return sample
+
+
+def _has_blocks(sample: list[_Line | None], name: str) -> bool:
+    """Tell ``--cb_adf`` from ``--cb`` by a vote, which one damaged row cannot turn."""
+    blocks = [
+        [head for _, head, _ in block if isinstance(head, Head)]
+        for block in _blocks(sample)
+    ]
+    votes: Counter[str] = Counter()
+    for heads in blocks:
+        labels = [head.label for head in heads if head.label]
+        if any(head.is_shared for head in heads):
+            votes["blocks"] += 1
+        elif len(heads) > 1 and len(labels) == 1:
+            # Alone, such a block may be one logged row among rows to predict.
+            is_sure = labels[0].action == 0 or len(blocks) > 1
+            votes["blocks" if is_sure else "unsure"] += 1
+        elif any(head.actions and 0 not in head.actions for head in heads):
+            votes["lines"] += max(len(labels), 1)
+        elif len(heads) > 1 and len(blocks) > 1:
+            votes["unsure"] += 1
+    if votes["blocks"] == votes["lines"] and votes.total():
+        raise ValueError(
+            f"{name} may hold one row a line (--cb) or one row a block (--cb_adf). "
+            "Pass adf=False for lines, or adf=True for blocks."
+        )
+    return votes["blocks"] > votes["lines"]
