@@ -85,7 +85,8 @@ class Ragged(ActionSpace):
         return self.mode(probabilities / rng.standard_exponential(probabilities.shape))
 
     def row_sums(self, entries: Array) -> Array:
-        return np.add.reduceat(entries[:, 0], self.starts)
+        flat = entries.ravel()
+        return np.add.reduceat(flat, self.starts * entries.shape[1])
 
     def per_entry(self, row_values: Array) -> Array:
         return np.repeat(row_values, self.counts)[:, None]

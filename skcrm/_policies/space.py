@@ -73,7 +73,7 @@ class ActionSpace(ABC):
     def row_sums(self, entries: Array) -> Array:
         """Add up the entries of each row of the log."""
         # Several times quicker than sum(axis=1) on short rows.
-        return entries @ np.ones(self.n_columns, dtype=entries.dtype)
+        return entries @ np.ones(entries.shape[1], dtype=entries.dtype)
 
     def per_entry(self, row_values: Array) -> Array:
         """Return one value a row in a shape that broadcasts against entries."""
@@ -82,10 +82,6 @@ class ActionSpace(ABC):
     def take(self, rows: Array | slice) -> tuple[Self, Array | slice]:
         """Return the space of some rows of the log, and the index of their entries."""
         return self, rows
-
-    def probability_table(self, scores: Array) -> Array:
-        """Return what `predict_proba` gives."""
-        return np.exp(self.log_probability_table(scores))
 
     def log_probability_table(self, scores: Array) -> Array:
         """Return what `predict_log_proba` gives."""

@@ -1,0 +1,70 @@
+"""Policies fitted by likelihood to the logged actions: starts and anchors."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._training.block import Block
+from skcrm._training.methods import Method
+from skcrm._training.penalties.l2 import L2
+from skcrm._training.problem import Problem
+from skcrm._training.rows import Rows
+from skcrm._training.summary import LossSummary
+from skcrm._training.terms.likelihood import Likelihood
+
+#: The penalty of a start, times its rows' effective number.
+START_PENALTY = 0.1
+
+
+def by_gain(rows: Rows, losses: LossSummary) -> Rows:
+    """Return the rows, weighted by how far each loss lies below the largest.
+
+    If all losses are equal, so are the weights.
+    """
+    if losses.low == losses.high:
+        return rows
+    return reweight(rows, partial(_gains, losses.high, losses.mean_gain))
+
+
+def reweight(rows: Rows, weights_of: Callable[[Block], Array]) -> Rows:
+    """Return the rows with their `row_weight` multiplied by ``weights_of(block)``."""
+    return rows.transform(partial(_reweight, weights_of))
+
+
+def mass_and_effective_rows(rows: Rows) -> tuple[float, float]:
+    """Return the rows' total weight, and Kish's effective number of them."""
+    mass, squares = rows.reduce(_weight_sums)
+    return mass, mass**2 / squares
+
+
+def imitate(
+    problem: Problem,
+    rows: Rows,
+    method: Method,
+    strength: float = START_PENALTY,
+    start: Array | None = None,
+) -> Array:
+    """Return the policy that makes the actions of the weighted `rows` likeliest."""
+    mass, effective_rows = mass_and_effective_rows(rows)
+    penalty = L2(strength / effective_rows, problem.units)
+    start = problem.zeros() if start is None else start
+    return problem.minimise(Likelihood(mass), rows, penalty, start, method).coef
+
+
+def _gains(high: float, mean_gain: float, block: Block) -> Array:
+    return (high - block.losses) / mean_gain
+
+
+def _reweight(weights_of: Callable[[Block], Array], block: Block) -> Block:
+    weights = weights_of(block)
+    if block.row_weight is not None:
+        weights = weights * block.row_weight
+    return replace(block, row_weight=weights)
+
+
+def _weight_sums(block: Block) -> Array:
+    weights = 1.0 if block.row_weight is None else block.row_weight
+    return np.array([block.mass.sum(), (block.mass * weights).sum()])

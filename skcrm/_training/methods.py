@@ -1,0 +1,138 @@
+"""The two ways to minimise an objective plus a penalty."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._training.batches import mini_batches
+from skcrm._training.coordinates import Coordinates
+from skcrm._training.objective import Objective
+from skcrm._training.penalties import Penalty
+from skcrm._training.rows import LocalRows
+from skcrm._training.solvers import Solution, lbfgs, report
+from skcrm._training.solvers.adagrad import AdaGrad
+from skcrm._training.summary import Geometry
+
+# Epochs without a gain after which the stochastic method stops.
+_PATIENCE = 3
+# The least gain that an epoch's noise lets one see.
+_LEAST_EPOCH_GAIN = 1e-3
+
+
+@dataclass(frozen=True)
+class FullBatch:
+    """Preconditioned L-BFGS on all rows."""
+
+    max_iter: int
+    tol: float
+    verbose: int = 0
+
+    def minimise(
+        self,
+        objective: Objective,
+        penalty: Penalty,
+        start: Array,
+        geometry: Geometry,
+        fit_intercept: bool,
+    ) -> Solution:
+        """Return the coefficients at a minimum near `start`."""
+        curvature = objective.term.curvature
+        coordinates = Coordinates(geometry, penalty, curvature, fit_intercept)
+
+        def function(point: Array) -> tuple[float, Array]:
+            coef = coordinates.to_coef(point)
+            value, gradient = objective(coef)
+            penalty_value, penalty_gradient = penalty.smooth(coef[:-1])
+            gradient[:-1] += penalty_gradient
+            return value + penalty_value, coordinates.pull_back(gradient)
+
+        solution = lbfgs.minimise(
+            function,
+            coordinates.to_point(start),
+            max_iter=self.max_iter,
+            tol=self.tol,
+            kinks=coordinates.kinks(penalty, start.shape[1]),
+            verbose=self.verbose,
+        )
+        return solution._replace(coef=coordinates.to_coef(solution.coef))
+
+
+@dataclass(frozen=True)
+class Stochastic:
+    """AdaGrad on mini-batches, with the term's slopes refreshed once an epoch."""
+
+    max_iter: int
+    tol: float
+    batch_size: int
+    learning_rate: float
+    rng: np.random.RandomState
+    verbose: int = 0
+
+    def minimise(
+        self,
+        objective: Objective,
+        penalty: Penalty,
+        start: Array,
+        geometry: Geometry,
+        fit_intercept: bool,
+    ) -> Solution:
+        """Return the best epoch's coefficients, once further epochs gain too little."""
+        state = AdaGrad(
+            start.copy(),
+            AdaGrad.initial_squares(start.shape),
+            self.centre(geometry, fit_intercept),
+            np.where(geometry.varies, geometry.span, 1 + np.abs(geometry.centre)),
+            fit_intercept,
+        )
+        best_value, best, n_idle = np.inf, start, 0
+        for epoch in range(self.max_iter + 1):
+            value, slopes = objective.term.total(objective.sums(state.coef))
+            value += penalty.smooth(state.coef[:-1])[0]
+            if penalty.kinks is not None:
+                value += (penalty.kinks * np.abs(state.coef[:-1])).sum()
+            report(self.verbose, epoch, value)
+            is_idle = not best_value - value > max(self.tol, _LEAST_EPOCH_GAIN)
+            n_idle = n_idle + 1 if is_idle else 0
+            if value < best_value:
+                best_value, best = value, state.coef.copy()
+            if n_idle == _PATIENCE or epoch == self.max_iter:
+                break
+            self.run_epoch(state, objective, penalty, slopes)
+        return Solution(best, epoch, n_idle == _PATIENCE)
+
+    @staticmethod
+    def centre(geometry: Geometry, fit_intercept: bool) -> Array:
+        """Return where the solver centres the columns."""
+        # Centring makes every batch touch a column, so rare ones stay as they are.
+        return np.where(fit_intercept & (geometry.density > 0.5), geometry.centre, 0)
+
+    def run_epoch(
+        self,
+        state: AdaGrad,
+        objective: Objective,
+        penalty: Penalty,
+        slopes: Any,
+        growth: float = 1.0,
+    ) -> None:
+        """Pass once over the rows, of which the slopes stand for `growth` times as many."""
+        if not isinstance(objective.rows, LocalRows):
+            raise ValueError(
+                "solver='adagrad' steps through the rows in turn, which Dask arrays "
+                "do not allow. Use solver='lbfgs', or partial_fit on computed chunks."
+            )
+        whole = objective.rows.whole
+        batches = mini_batches(
+            objective.term,
+            slopes,
+            whole,
+            n_rows=growth * len(whole),
+            batch_size=self.batch_size,
+            always=np.flatnonzero(state.centre),
+            rng=self.rng,
+        )
+        state.run_epoch(batches, penalty, self.learning_rate)
+
+
+Method: TypeAlias = FullBatch | Stochastic

@@ -1,0 +1,72 @@
+"""How a fitted policy's importance weights lie over the log."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._policies import Ragged
+from skcrm._training.block import Block
+from skcrm._training.problem import Problem
+from skcrm._training.summary import Extremes
+from skcrm._training.terms.counterfactual import Counterfactual, WeightedSums
+
+_FEWEST_EFFECTIVE_ROWS = 3
+_MOST_MEAN_WEIGHT = 3
+
+
+class Overlap(NamedTuple):
+    """The mean and the effective number of the unclipped weights."""
+
+    mean_weight: float
+    effective_sample_size: float
+
+
+def measure_overlap(problem: Problem, coef: Array) -> Overlap:
+    """Return the overlap of the policy `coef` with the problem's rows."""
+    term = Counterfactual(True, np.inf, 0.0, problem.n_rows, problem.mass)
+    sums = problem.rows.reduce(partial(_sums, term, coef.astype(problem.dtype)))
+    total, squares = sums.values[[1, 4]]
+    with np.errstate(over="ignore"):
+        mean_weight = np.exp(sums.log_scale + np.log(total / problem.mass))
+    return Overlap(float(mean_weight), float(total**2 / squares))
+
+
+def _sums(term: Counterfactual, coef: Array, block: Block) -> WeightedSums:
+    return term.forward(block, block.scores(coef))[0]
+
+
+def describe_poor_overlap(
+    problem: Problem, mean_weight: float, effective_sample_size: float
+) -> str | None:
+    """Return what is wrong with a fit and what to do about it, if anything is."""
+    if problem.losses.low == problem.losses.high:
+        return (
+            "Every logged loss is equal, so no action is known to be better than "
+            "another. Check the loss column, or log more rows."
+        )
+    codes = problem.rows.reduce(_code_extremes)
+    if np.array_equal(codes.low, codes.high) and not isinstance(problem.space, Ragged):
+        return (
+            "Only one action was ever logged, so there is nothing to compare it with. "
+            "Log with exploration."
+        )
+    if effective_sample_size < min(_FEWEST_EFFECTIVE_ROWS, problem.n_rows / 4):
+        return (
+            f"The fit collapsed: its weights rest on {effective_sample_size:.1f} "
+            "effective rows, so the log says little about it. Lower lam or M, raise "
+            "alpha, or use CRMClassifierCV."
+        )
+    if not 1 / _MOST_MEAN_WEIGHT <= mean_weight <= _MOST_MEAN_WEIGHT:
+        return (
+            f"The mean importance weight is {mean_weight:.3g} where it should be near "
+            "1: a sign of propensity overfitting, or of wrong propensities. Raise "
+            "alpha, prefer NormPOEMClassifier to POEMClassifier, or use "
+            "CRMClassifierCV; check_log tests the propensities."
+        )
+    return None
+
+
+def _code_extremes(block: Block) -> Extremes:
+    return Extremes(block.codes.min(axis=0), block.codes.max(axis=0))

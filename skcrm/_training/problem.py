@@ -1,0 +1,99 @@
+"""A log made ready for training."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._policies import ActionSpace, Ragged
+from skcrm._training.block import Block
+from skcrm._training.methods import Method
+from skcrm._training.objective import Objective
+from skcrm._training.penalties import Penalty
+from skcrm._training.rows import Rows
+from skcrm._training.solvers import Solution
+from skcrm._training.summary import (
+    ColumnSummary,
+    Geometry,
+    LossSummary,
+    count_rows_and_mass,
+)
+from skcrm._training.terms import Term
+
+
+class Problem:
+    """Rows with their summaries, which all fits to these rows share.
+
+    Sparse columns that hold nothing are left out unless `keep_empty`. A `coef` here
+    has rows for the others only; `expand` and `restrict` convert.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        space: ActionSpace,
+        *,
+        fit_intercept: bool = True,
+        scaled: bool = True,
+        keep_empty: bool = False,
+    ) -> None:
+        counts = rows.reduce(count_rows_and_mass)
+        if counts is None:
+            raise ValueError(
+                "Every sample_weight is zero. Give at least one row a positive weight."
+            )
+        self.n_rows, self.mass = counts
+        self.space = space
+        self.dtype, is_sparse = rows.reduce(_storage)[0]
+        columns = ColumnSummary.of(rows)
+        self.n_features = len(columns.mean)
+        self.columns = np.arange(self.n_features)
+        if is_sparse and not keep_empty and 0 < np.mean(columns.density > 0) < 1:
+            self.columns = np.flatnonzero(columns.density)
+            numbers = np.cumsum(columns.density > 0, dtype=np.int32) - 1
+            n_kept = len(self.columns)
+            rows = rows.transform(partial(_renumber, numbers, n_kept))
+            columns = columns.take(self.columns)
+        self.rows = rows
+        # What all of a row's candidates share cancels, be it an intercept or a shift.
+        is_ragged = isinstance(space, Ragged)
+        self.fit_intercept = fit_intercept and not is_ragged
+        centred = fit_intercept or is_ragged
+        self.geometry = Geometry(rows, columns, centred=centred, scaled=scaled)
+        self.units = self.geometry.units[:, None]
+
+    @cached_property
+    def losses(self) -> LossSummary:
+        """The losses' range, mean and spread."""
+        return LossSummary.of(self.rows)
+
+    def zeros(self) -> Array:
+        """Return the coefficients of the uniform policy."""
+        return np.zeros((len(self.columns) + 1, self.space.n_columns))
+
+    def expand(self, coef: Array) -> Array:
+        """Return `coef` with a row for every column of X."""
+        full = np.zeros((self.n_features + 1, coef.shape[1]))
+        full[np.append(self.columns, -1)] = coef
+        return full
+
+    def restrict(self, coef: Array) -> Array:
+        """Invert `expand`."""
+        return coef[np.append(self.columns, -1)].astype(np.float64)
+
+    def minimise(
+        self, term: Term, rows: Rows, penalty: Penalty, start: Array, method: Method
+    ) -> Solution:
+        """Minimise a term over `rows`, which are made from this problem's."""
+        objective = Objective(term, rows, self.dtype)
+        return method.minimise(
+            objective, penalty, start, self.geometry, self.fit_intercept
+        )
+
+
+def _storage(block: Block) -> list[tuple[np.dtype, bool]]:
+    return [(block.features.dtype, block.is_sparse)]
+
+
+def _renumber(numbers: Array, n_features: int, block: Block) -> Block:
+    return block.renumber(numbers, n_features)

@@ -1,0 +1,75 @@
+"""Proximal AdaGrad with lazy regularisation (Duchi, Hazan and Singer, 2011)."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from skcrm._base.typing import Array
+
+#: The features that a mini-batch touches, and its gradient as a function of their
+#: rows of `coef`, with the intercepts' row last.
+Batch: TypeAlias = tuple[Array, Callable[[Array], Array]]
+
+# Added to the summed squares, so that a faint gradient does not get a full step.
+_INITIAL_SQUARES = 1e-5
+
+
+@dataclass
+class AdaGrad:
+    """The state that lasts from one epoch to the next, as plain arrays.
+
+    Steps are taken as if the columns were moved by `centre` and divided by `span`.
+    Every batch must touch the columns whose centre is not 0.
+    """
+
+    coef: Array
+    squares: Array
+    centre: Array
+    span: Array
+    fit_intercept: bool
+
+    @staticmethod
+    def initial_squares(shape: tuple[int, ...]) -> Array:
+        """Return the summed squares before the first step."""
+        return np.full(shape, _INITIAL_SQUARES)
+
+    def run_epoch(
+        self, batches: Iterable[Batch], penalty: Any, learning_rate: float
+    ) -> None:
+        """Take a step on each batch, at a cost that follows the features it touches.
+
+        An untouched feature's rate stays the same, so the penalty's steps that it
+        missed are made up at once when it is next needed.
+        """
+        weights, squares = self.coef[:-1], self.squares[:-1]
+        penalty = penalty.majorised(weights)
+        steps_taken = np.zeros(len(weights), dtype=np.intp)
+
+        def catch_up(features: Array, step: int) -> tuple[Array, Array, Array]:
+            span = self.span.take(features)[:, None]
+            local = squares.take(features, axis=0)
+            rates = learning_rate / span**2 / np.sqrt(local)
+            missed = step - steps_taken.take(features)[:, None]
+            current = weights.take(features, axis=0)
+            return penalty.shrink(current, rates, missed, features), local, span
+
+        step = 0
+        for step, (features, gradient_at) in enumerate(batches, start=1):
+            current, local, span = catch_up(features, step - 1)
+            gradient = gradient_at(np.vstack([current, self.coef[-1]]))
+            centre = self.centre.take(features)
+            slopes = gradient[:-1] - centre[:, None] * gradient[-1]
+            local += (slopes / span) ** 2
+            rates = learning_rate / span**2 / np.sqrt(local)
+            moved = penalty.shrink(current - rates * slopes, rates, 1, features)
+            weights[features], squares[features] = moved, local
+            steps_taken[features] = step
+            if self.fit_intercept:
+                self.squares[-1] += gradient[-1] ** 2
+                self.coef[-1] -= (
+                    learning_rate * gradient[-1] / np.sqrt(self.squares[-1])
+                )
+                self.coef[-1] -= centre @ (moved - current)
+        weights[:] = catch_up(np.arange(len(weights)), step)[0]

@@ -1,0 +1,145 @@
+"""Learning from a log that arrives in chunks, one AdaGrad pass over each."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from skcrm._base.typing import Array, Seed
+from skcrm._training.imitation import START_PENALTY
+from skcrm._training.methods import Stochastic
+from skcrm._training.objective import Objective
+from skcrm._training.penalties import Penalty
+from skcrm._training.penalties.l2 import L2
+from skcrm._training.problem import Problem
+from skcrm._training.rows import Rows
+from skcrm._training.solvers.adagrad import AdaGrad
+from skcrm._training.summary import LossSummary
+from skcrm._training.terms.counterfactual import Counterfactual, WeightedSums
+from skcrm._training.terms.likelihood import Likelihood
+
+# The risk's sums are a moving average over about this many rows.
+_WINDOW = 2000
+
+
+class Stream:
+    """One chunk's view of `state`: a dict of plain data that it updates in place.
+
+    What a whole log would tell is known of the rows so far: their number, the columns'
+    ranges and the losses' moments.
+    """
+
+    def __init__(
+        self,
+        state: dict[str, Any],
+        problem: Problem,
+        method: Callable[[np.random.RandomState], Stochastic],
+    ) -> None:
+        self._state, self._problem, self._method = state, problem, method(state["rng"])
+        state["n_rows"] += problem.n_rows
+        state["mass"] += problem.mass
+        self.n_rows, self.mass = state["n_rows"], state["mass"]
+        state["low"] = np.minimum(state["low"], problem.geometry.low)
+        state["high"] = np.maximum(state["high"], problem.geometry.high)
+        span = state["high"] - state["low"]
+        # A column that has not varied yet is measured by its size.
+        size = np.where(span > 0, span, np.abs(state["high"]))
+        self.units = np.where(size > 0, size, 1)[:, None]
+
+    @staticmethod
+    def begin(
+        problem: Problem, coef: Array | None, random_state: Seed
+    ) -> dict[str, Any]:
+        """Return the state before the first chunk. A given `coef` is the fixed start."""
+        return {
+            "n_rows": 0.0,
+            "mass": 0.0,
+            "low": np.inf,
+            "high": -np.inf,
+            "centre": Stochastic.centre(problem.geometry, problem.fit_intercept),
+            "rng": np.random.RandomState(
+                check_random_state(random_state).randint(2**31)
+            ),
+            "continues": coef is not None,
+            "start": _before_first_step(problem.zeros() if coef is None else coef),
+            "policy": _before_first_step(problem.zeros() if coef is None else coef),
+        }
+
+    @property
+    def coef(self) -> Array:
+        """The current policy."""
+        return self._state["policy"]["coef"]
+
+    @property
+    def start(self) -> Array:
+        """The current start, toward which an L2 penalty pulls."""
+        return self._state["start"]["coef"]
+
+    def merge_losses(self) -> LossSummary:
+        """Take in the chunk's losses, and return the summary of all so far."""
+        losses = self._problem.losses
+        if "losses" in self._state:
+            share = self._problem.mass / self.mass
+            losses = LossSummary(**self._state["losses"]).merge(losses, share)
+        self._state["losses"] = asdict(losses)
+        return losses
+
+    def follow_labels(self, penalty: Penalty) -> None:
+        """Move the policy toward the chunk's true labels."""
+        term = Likelihood(self._problem.mass)
+        self._step("policy", term, self._problem.rows, penalty, term.fixed_slopes)
+
+    def follow_start(self, rows: Rows) -> None:
+        """Move the start toward the actions of weighted rows, and the policy with it."""
+        if self._state["continues"]:
+            return
+        before = self.start.copy()
+        penalty = L2(START_PENALTY / self.n_rows, self.units)
+        term = Likelihood(self._problem.mass)
+        self._step("start", term, rows, penalty, term.fixed_slopes)
+        self._state["policy"]["coef"] += self.start - before
+
+    def follow_risk(
+        self, term: Counterfactual, rows: Rows, penalty: Callable[[Array], Penalty]
+    ) -> None:
+        """Move the policy down the risk, as if the chunk stood for all rows so far."""
+        state, n_chunk = self._state, self._problem.n_rows
+        # The sums are kept as means a row, since the number of rows grows.
+        fresh = Objective(term, rows, self._problem.dtype).sums(self.coef)
+        share = min(1.0, n_chunk / min(self.n_rows, _WINDOW))
+        means = replace(fresh, values=fresh.values * share / n_chunk)
+        if share < 1:
+            means += WeightedSums(state["means"] * (1 - share), state["log_scale"])
+        state["means"], state["log_scale"] = means.values, means.log_scale
+        _, slopes = term.total(replace(means, values=means.values * self.n_rows))
+        growth = self.n_rows / n_chunk
+        self._step("policy", term, rows, penalty(self.start), slopes, growth)
+
+    def _step(
+        self,
+        name: str,
+        term: Any,
+        rows: Rows,
+        penalty: Penalty,
+        slopes: Any,
+        growth: float = 1.0,
+    ) -> None:
+        problem, arrays = self._problem, self._state[name]
+        # A model loaded as a memory map holds read-only arrays.
+        arrays.update(
+            {key: np.require(a, requirements="W") for key, a in arrays.items()}
+        )
+        solver = AdaGrad(
+            **arrays,
+            centre=self._state["centre"],
+            span=self.units[:, 0],
+            fit_intercept=problem.fit_intercept,
+        )
+        objective = Objective(term, rows, problem.dtype)
+        self._method.run_epoch(solver, objective, penalty, slopes, growth)
+
+
+def _before_first_step(coef: Array) -> dict[str, Array]:
+    return {"coef": coef.copy(), "squares": AdaGrad.initial_squares(coef.shape)}
