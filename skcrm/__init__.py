@@ -1,14 +1,27 @@
 """Counterfactual risk minimisation for scikit-learn."""
 
+from skcrm._estimators.candidate_transformer import CandidateTransformer
+from skcrm._estimators.grid import suggest_param_grid
+from skcrm._estimators.maxent import MaxEntClassifier
+from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
 from skcrm._logs import BanditLog, Candidates, Feedback
 from skcrm._policies.classifier import action_probability, sample_actions
+from skcrm._simulation import BanditLogger
+from skcrm.evaluation import make_counterfactual_scorer
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BanditLog",
+    "BanditLogger",
+    "CandidateTransformer",
     "Candidates",
     "Feedback",
+    "MaxEntClassifier",
+    "NormPOEMClassifier",
+    "POEMClassifier",
     "action_probability",
+    "make_counterfactual_scorer",
     "sample_actions",
+    "suggest_param_grid",
 ]

@@ -1,0 +1,1 @@
+"""The scikit-learn shells around the training layer."""

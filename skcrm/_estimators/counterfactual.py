@@ -1,0 +1,207 @@
+"""The fit that POEM, Norm-POEM and DR-POEM share."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from skcrm._base.parameters import check_number, check_option
+from skcrm._base.typing import Array, Seed
+from skcrm._estimators.docstrings import with_shared_docs
+from skcrm._estimators.from_log import LOG_METADATA, LogLearner
+from skcrm._estimators.inputs import check_rows, unpack_log
+from skcrm._estimators.penalised import PenalisedPolicy
+from skcrm._training.block import Block
+from skcrm._training.imitation import by_gain, imitate
+from skcrm._training.overlap import describe_poor_overlap, measure_overlap
+from skcrm._training.penalties import Penalty
+from skcrm._training.problem import Problem
+from skcrm._training.rows import Rows
+from skcrm._training.summary import LossSummary
+from skcrm._training.terms.counterfactual import Counterfactual
+from skcrm._training.threads import block_threads
+from skcrm.exceptions import OverlapWarning
+
+# What alpha="auto" stands for, times the number of rows.
+_TOWARD_START = 10.0
+_TOWARD_ZERO = 0.1
+
+
+class CounterfactualLearner(LogLearner, PenalisedPolicy):
+    """Minimises an estimated risk plus `lam` standard errors plus a penalty."""
+
+    __metadata_request__partial_fit: ClassVar = LOG_METADATA
+    _self_normalised = True
+
+    def __init__(
+        self,
+        *,
+        M: float | str = "auto",
+        lam: float = 1.0,
+        penalty: str | None = "l2",
+        alpha: float | str = "auto",
+        init: Any = "auto",
+        cauchy_scale: float = 1.0,
+        fit_intercept: bool = True,
+        solver: str = "lbfgs",
+        max_iter: int = 1000,
+        tol: float = 1e-5,
+        batch_size: int = 256,
+        learning_rate: float = 0.5,
+        warm_start: bool = False,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.M = M
+        self.lam = lam
+        self.penalty = penalty
+        self.alpha = alpha
+        self.init = init
+        self.cauchy_scale = cauchy_scale
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @with_shared_docs()
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        losses: Any = None,
+        propensities: Any = None,
+        *,
+        actions: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Learn a policy from a log.
+
+        Without losses and propensities, it warns and takes `y` for true labels.
+
+        Parameters
+        ----------
+        {log}
+
+        Returns
+        -------
+        self
+            The fitted learner.
+        """
+        self._check_parameters()
+        X, y = unpack_log(X, y, losses, propensities, actions)
+        with block_threads():
+            rows, space = check_rows(self, X, y, sample_weight)
+            self._note_feedback(y)
+            if self._saw_feedback:
+                problem = Problem(rows, space, fit_intercept=self.fit_intercept)
+                self._fit_problem(problem)
+                self._warn_of_poor_overlap(problem)
+            else:
+                self._fit_labels(rows, space)
+        return self
+
+    @with_shared_docs()
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        losses: Any = None,
+        propensities: Any = None,
+        *,
+        actions: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Take one AdaGrad pass over more rows of a log, whatever `solver` is.
+
+        The start is learned along the way, as for Norm-POEM; after `fit`, it is the
+        fitted policy. `mean_weight_` and `effective_sample_size_` describe these rows.
+
+        Parameters
+        ----------
+        {log}
+        classes : array-like, default=None
+            Every action that will ever come, if the first call's rows lack some.
+
+        Returns
+        -------
+        self
+            The updated learner.
+        """
+        X, y = unpack_log(X, y, losses, propensities, actions)
+        self._note_feedback(y)
+        with block_threads():
+            if not self._saw_feedback:
+                self._partial_fit_labels(X, y, sample_weight, classes)
+                return self
+            problem, stream = self._next_chunk(
+                X, y, sample_weight, classes, scaled=True
+            )
+            summary = stream.merge_losses()
+            if self.init != "zeros":
+                stream.follow_start(self._rows_to_imitate(problem, summary))
+            stream.follow_risk(
+                self._risk(stream.n_rows, stream.mass),
+                self._risk_rows(problem, summary),
+                partial(self._risk_penalty, stream.n_rows, stream.units),
+            )
+            self._store_stream(problem, stream)
+            self._store_overlap(problem, stream.coef)
+        return self
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("M", self.M, 0, brackets="(]", options=["auto"])
+        check_number("lam", self.lam, 0)
+        check_option("init", self.init, ["auto", "zeros", "logger"])
+
+    def _fit_problem(self, problem: Problem) -> None:
+        start = self._start(problem)
+        risk = self._risk(problem.n_rows, problem.mass)
+        penalty = self._risk_penalty(problem.n_rows, problem.units, start)
+        rows = self._risk_rows(problem, problem.losses)
+        self._store_overlap(
+            problem, self._minimise(problem, risk, rows, penalty, start)
+        )
+
+    def _start(self, problem: Problem) -> Array:
+        if self.init == "zeros":
+            return problem.zeros()
+        rows = self._rows_to_imitate(problem, problem.losses)
+        return imitate(problem, rows, replace(self._method(), max_iter=200, verbose=0))
+
+    def _rows_to_imitate(self, problem: Problem, losses: LossSummary) -> Rows:
+        return problem.rows if self.init == "logger" else by_gain(problem.rows, losses)
+
+    def _risk(self, n_rows: float, mass: float) -> Counterfactual:
+        self.M_ = float(np.sqrt(n_rows) if self.M == "auto" else self.M)
+        return Counterfactual(self._self_normalised, self.M_, self.lam, n_rows, mass)
+
+    def _risk_rows(self, problem: Problem, losses: LossSummary) -> Rows:
+        """Return the rows with the losses that the risk is taken of."""
+        return problem.rows.transform(partial(_standardise, losses))
+
+    def _risk_penalty(self, n_rows: float, units: Array, start: Array) -> Penalty:
+        strength = _TOWARD_START if self.penalty == "l2" else _TOWARD_ZERO
+        return self._penalty(strength / n_rows, units, start)
+
+    def _store_overlap(self, problem: Problem, coef: Array) -> None:
+        self.mean_weight_, self.effective_sample_size_ = measure_overlap(problem, coef)
+
+    def _warn_of_poor_overlap(self, problem: Problem) -> None:
+        trouble = describe_poor_overlap(
+            problem, self.mean_weight_, self.effective_sample_size_
+        )
+        if trouble:
+            warnings.warn(trouble, OverlapWarning, stacklevel=3)
+
+
+def _standardise(losses: LossSummary, block: Block) -> Block:
+    return replace(block, losses=losses.standardise(block.losses))

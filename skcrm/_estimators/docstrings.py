@@ -1,0 +1,104 @@
+"""The parts of the learners' docstrings that they share."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_RISK = """M : float or "auto", default="auto"
+        Importance weights are clipped here; ``np.inf`` clips nothing. "auto" is the
+        square root of the number of rows.
+    lam : float, default=1.0
+        The paper's λ: how many standard errors are added to the estimated risk."""
+
+_PENALTY = """penalty : {"l2", "l1", "cauchy"} or None, default="l2"
+        "l2" pulls toward the start; "l1" (exact zeros) and "cauchy" pull toward zero.
+        All apply to features divided by their range and losses divided by their
+        standard deviation, and none to the intercept.
+    alpha : float or "auto", default="auto"
+        The penalty's factor. "auto" is 10 over the number of rows for "l2", and 0.1
+        over it for the others."""
+
+_SOLVER = """cauchy_scale : float, default=1.0
+        The `scale` of the penalty ``Σ log(1 + (θ / scale)²)``.
+    fit_intercept : bool, default=True
+        Whether each score has an intercept. With `Candidates` it would cancel.
+    solver : {"lbfgs", "adagrad"}, default="lbfgs"
+        L-BFGS on all rows, or AdaGrad on mini-batches.
+    max_iter : int, default=1000
+        The most iterations, or epochs of AdaGrad. 0 returns the start.
+    tol : float, default={tol}
+        L-BFGS stops when two iterations in a row lower the objective by no more than
+        this; AdaGrad when three epochs in a row gain less than this or 0.001.
+    batch_size : int, default=256
+        The rows of a mini-batch, for AdaGrad and `partial_fit`.
+    learning_rate : float, default=0.5
+        The size of AdaGrad's first steps, for features divided by their range.
+    warm_start : bool, default=False
+        Whether the solver begins at the last fit. The objective stays the same.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the mini-batches and any folds.
+    verbose : int, default=0
+        If positive, print each iteration's objective to standard error."""
+
+_POLICY = """coef_ : ndarray of shape (n_scores, n_features)
+        In the units of X. There is a score for each label or class, but just one for
+        two classes and for `Candidates`.
+    intercept_ : ndarray of shape (n_scores,)
+        The intercepts.
+    classes_ : ndarray
+        The classes, or the numbers of the labels.
+    action_space_ : {"multilabel", "multiclass", "binary", "candidates"}
+        The kind of action, as told from the input.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had them."""
+
+_FIT = """n_iter_ : int
+        The solver's iterations, not counting those of the start.
+    M_ : float
+        The clipping constant used.
+    mean_weight_ : float
+        The paper's Ŝ: the mean unclipped weight on the log. It should be near 1.
+    effective_sample_size_ : float
+        ``(Σw)² / Σw²`` of the unclipped weights on the log."""
+
+_LOG = """X : array-like, sparse matrix, Candidates or BanditLog
+            The contexts, of shape (n_rows, n_features), or a whole log.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), or Feedback
+            The logged actions, or all the feedback.
+        losses : array-like of shape (n_rows,), default=None
+            The losses that followed; lower is better.
+        propensities : array-like of shape (n_rows,), default=None
+            The probability with which each action was chosen.
+        actions : array-like, default=None
+            Another name for `y`, in direct calls.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How often each row counts."""
+
+_PARTS = {
+    "risk": _RISK,
+    "penalty": _PENALTY,
+    "solver": _SOLVER,
+    "policy": _POLICY,
+    "fit": _FIT,
+    "log": _LOG,
+}
+
+
+def with_shared_docs(**values: str) -> Callable[[T], T]:
+    """Return a decorator that fills in ``{name}`` with a shared part or a value."""
+
+    def decorate(documented: T) -> T:
+        text = documented.__doc__ or ""
+        # Python 3.13 strips the indentation that the parts have.
+        is_stripped = "\nParameters\n" in text
+        for name, part in {**_PARTS, **values}.items():
+            if is_stripped:
+                part = part.replace("\n" + " " * (8 if name == "log" else 4), "\n")
+            text = text.replace(f"{{{name}}}", part)
+        documented.__doc__ = text
+        return documented
+
+    return decorate

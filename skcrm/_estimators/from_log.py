@@ -1,0 +1,80 @@
+"""What all learners from logs share: their score, and their routing of metadata."""
+
+import warnings
+from typing import Any, ClassVar
+
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
+
+from skcrm._estimators.docstrings import with_shared_docs
+from skcrm._estimators.inputs import unpack_log
+from skcrm._estimators.linear import LinearPolicy
+from skcrm._logs import Feedback
+from skcrm.evaluation import make_counterfactual_scorer
+from skcrm.exceptions import NoFeedbackWarning
+
+#: Requested without any configuration. `actions` is `y` by another name.
+LOG_METADATA = {
+    "losses": True,
+    "propensities": True,
+    "sample_weight": True,
+    "actions": UNUSED,
+}
+
+
+class LogLearner(LinearPolicy):
+    """A linear policy that is learned from a log, and scored on one."""
+
+    __metadata_request__fit: ClassVar = LOG_METADATA
+    __metadata_request__score: ClassVar = LOG_METADATA
+
+    _saw_feedback: bool
+
+    @with_shared_docs()
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        losses: Any = None,
+        propensities: Any = None,
+        *,
+        actions: Any = None,
+        sample_weight: Any = None,
+    ) -> float:
+        """Return minus the policy's self-normalised risk on a log.
+
+        A model that was fitted to true labels gives its accuracy on true labels.
+
+        Parameters
+        ----------
+        {log}
+
+        Returns
+        -------
+        float
+            Higher is better; ``-inf`` if the log cannot judge the policy.
+        """
+        check_is_fitted(self)
+        X, y = unpack_log(X, y, losses, propensities, actions)
+        if isinstance(y, Feedback):
+            return make_counterfactual_scorer()(self, X, y, sample_weight=sample_weight)
+        if not self._saw_feedback:
+            return super().score(X, y, sample_weight=sample_weight)
+        raise ValueError(
+            "score got no losses and propensities, and accuracy would reward copying "
+            "the logger. Pass y=Feedback(actions, losses, propensities), or turn on "
+            "metadata routing with sklearn.set_config(enable_metadata_routing=True). "
+            "If y holds true labels, as for a pipeline with a BanditLogger, use a "
+            'supervised scorer such as scoring="accuracy".'
+        )
+
+    def _note_feedback(self, y: Any) -> None:
+        self._saw_feedback = isinstance(y, Feedback)
+        if not self._saw_feedback and y is not None:
+            warnings.warn(
+                f"{type(self).__name__} got no losses and no propensities, so it takes "
+                "y for true labels and fits them by likelihood. To learn from a log, "
+                "pass y=Feedback(actions, losses, propensities).",
+                NoFeedbackWarning,
+                stacklevel=3,
+            )

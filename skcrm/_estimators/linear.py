@@ -1,0 +1,164 @@
+"""Predictions of a fitted linear policy."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from skcrm._base.typing import Array, Seed
+from skcrm._estimators.inputs import check_contexts
+from skcrm._logs import Candidates
+from skcrm._policies import ActionSpace, Binary, Multiclass, Multilabel, Ragged
+from skcrm._policies.classifier import sample_actions
+
+# Saved models hold these names.
+_SPACE_NAMES = {
+    Binary: "binary",
+    Multiclass: "multiclass",
+    Multilabel: "multilabel",
+    Ragged: "candidates",
+}
+
+
+class LinearPolicy(ClassifierMixin, BaseEstimator):
+    """A classifier whose state is `coef_`, `intercept_`, `classes_` and `action_space_`."""
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the scores, which are log-probabilities up to a constant a row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
+            The contexts.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_columns)
+            Laid out as by `predict_proba`, with log-odds for labels and ``-inf`` for
+            padding. For two classes, the second's log-odds in shape (n_rows,).
+        """
+        space, scores = self._scores(X)
+        return space.score_table(scores)
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's most likely action.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
+            The contexts.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_labels)
+            Classes, positions among the candidates, or a 0/1 matrix.
+        """
+        space, scores = self._scores(X)
+        return space.decode(space.mode(scores))
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the policy's probabilities.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
+            The contexts.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_columns)
+            The chance of each of `classes_`, that each label is set, or of each
+            position among the candidates, padded with zeros.
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`, exact even where that underflows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
+            The contexts.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_columns)
+            Laid out as by `predict_proba`.
+        """
+        space, scores = self._scores(X)
+        return space.log_probability_table(scores)
+
+    def sample(
+        self, X: Any, *, epsilon: float = 0.0, random_state: Seed = None
+    ) -> tuple[Array, Array]:
+        """Draw an action for each row, with the propensity to log beside it.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
+            The contexts.
+        epsilon : float, default=0.0
+            The chance of a uniform draw, label by label for multilabel actions.
+        random_state : int, RandomState instance or None, default=None
+            Seeds the draws.
+
+        Returns
+        -------
+        actions : ndarray of shape (n_rows,) or (n_rows, n_labels)
+            The actions drawn.
+        propensities : ndarray of shape (n_rows,)
+            Their probabilities, exploration included.
+        """
+        return sample_actions(self, X, epsilon=epsilon, random_state=random_state)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _store(self, space: ActionSpace, coef: Array, dtype: Any) -> None:
+        self.action_space_ = _SPACE_NAMES[type(space)]
+        self.classes_ = space.classes
+        self.coef_ = coef[:-1].T.astype(dtype)
+        self.intercept_ = coef[-1].astype(dtype)
+
+    def _stored_coef(self) -> Array:
+        return np.vstack([self.coef_.T, self.intercept_]).astype(np.float64)
+
+    def _is_fitted_to(self, space: ActionSpace, n_features: int) -> bool:
+        return (
+            self.action_space_ == _SPACE_NAMES[type(space)]
+            and self.coef_.shape[1] == n_features
+            and (
+                isinstance(space, Ragged)
+                or np.array_equal(self.classes_, space.classes)
+            )
+        )
+
+    def _scores(self, X: Any) -> tuple[ActionSpace, Array]:
+        check_is_fitted(self)
+        if isinstance(X, Candidates) != (self.action_space_ == "candidates"):
+            fitted_to = "a table" if isinstance(X, Candidates) else "Candidates"
+            raise ValueError(
+                f"This model was fitted to {fitted_to}, so X must be that too; got "
+                f"{type(X).__name__}."
+            )
+        X = check_contexts(self, X, reset=False)
+        space: ActionSpace
+        if isinstance(X, Candidates):
+            space, X = Ragged.of(X), X.features
+        elif self.action_space_ == "multilabel":
+            space = Multilabel(len(self.classes_))
+        elif self.action_space_ == "binary":
+            space = Binary(self.classes_)
+        else:
+            space = Multiclass(self.classes_)
+        # Probabilities become propensities, which need float64's range.
+        return space, (X @ self.coef_.T + self.intercept_).astype(
+            np.float64, copy=False
+        )

@@ -1,0 +1,152 @@
+"""What the linear learners share: penalties, solvers, and the fit to true labels."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from skcrm._base.parameters import check_number, check_option
+from skcrm._base.typing import Array, Seed
+from skcrm._estimators.inputs import check_rows
+from skcrm._estimators.linear import LinearPolicy
+from skcrm._logs.columns import check_actions
+from skcrm._policies import ActionSpace
+from skcrm._training.methods import FullBatch, Method, Stochastic
+from skcrm._training.penalties import Penalty
+from skcrm._training.penalties.cauchy import Cauchy
+from skcrm._training.penalties.l1 import L1
+from skcrm._training.penalties.l2 import L2
+from skcrm._training.problem import Problem
+from skcrm._training.rows import Rows
+from skcrm._training.stream import Stream
+from skcrm._training.terms import Term
+from skcrm._training.terms.likelihood import Likelihood
+
+
+class PenalisedPolicy(LinearPolicy):
+    """A linear policy that is fitted by minimising a term plus a penalty."""
+
+    penalty: str | None
+    alpha: float | str
+    cauchy_scale: float
+    fit_intercept: bool
+    solver: str
+    max_iter: int
+    tol: float
+    batch_size: int
+    learning_rate: float
+    warm_start: bool
+    random_state: Seed
+    verbose: int
+
+    def _check_parameters(self) -> None:
+        check_option("penalty", self.penalty, ["l2", "l1", "cauchy", None])
+        check_number("alpha", self.alpha, 0, options=["auto"])
+        check_number("cauchy_scale", self.cauchy_scale, 0, brackets="()")
+        check_option("fit_intercept", self.fit_intercept, [True, False])
+        check_option("solver", self.solver, ["lbfgs", "adagrad"])
+        check_number("max_iter", self.max_iter, 0, integer=True)
+        check_number("tol", self.tol, 0)
+        check_number("batch_size", self.batch_size, 1, integer=True)
+        check_number("learning_rate", self.learning_rate, 0, brackets="()")
+        check_option("warm_start", self.warm_start, [True, False])
+        check_number("verbose", self.verbose, 0, integer=True, options=[True, False])
+
+    def _method(self) -> Method:
+        if self.solver == "lbfgs":
+            return FullBatch(self.max_iter, self.tol, self.verbose)
+        return self._stochastic(check_random_state(self.random_state))
+
+    def _stochastic(self, rng: np.random.RandomState) -> Stochastic:
+        limits = self.max_iter, self.tol
+        return Stochastic(
+            *limits, self.batch_size, self.learning_rate, rng, self.verbose
+        )
+
+    def _penalty(
+        self, auto: float, units: Array, centre: Array | None = None
+    ) -> Penalty:
+        """Return the penalty, where `auto` is what ``alpha="auto"`` stands for."""
+        alpha = auto if self.alpha == "auto" else float(self.alpha)
+        if self.penalty is None or alpha == 0:
+            return L2(0.0, units)
+        if self.penalty == "l1":
+            return L1(alpha, units)
+        if self.penalty == "cauchy":
+            return Cauchy(alpha, units, self.cauchy_scale)
+        return L2(alpha, units, None if centre is None else centre[:-1])
+
+    def _minimise(
+        self, problem: Problem, term: Term, rows: Rows, penalty: Penalty, start: Array
+    ) -> Array:
+        """Fit from `start`, or from the last fit on a warm start, and keep the result."""
+        if self.warm_start and self.__sklearn_is_fitted__():
+            self._check_continues(problem, "warm_start=True")
+            start = problem.restrict(self._stored_coef())
+        coef, self.n_iter_, converged = problem.minimise(
+            term, rows, penalty, start, self._method()
+        )
+        # With max_iter=0, the start itself was asked for.
+        if not converged and self.max_iter > 0:
+            warnings.warn(
+                f"{type(self).__name__} did not converge in max_iter={self.max_iter} "
+                "iterations. Raise max_iter, tol or alpha.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        vars(self).pop("_stream", None)
+        self._store(problem.space, problem.expand(coef), problem.dtype)
+        return coef
+
+    def _check_continues(self, problem: Problem, how: str) -> None:
+        if not self._is_fitted_to(problem.space, problem.n_features):
+            raise ValueError(
+                f"{how} continues from the last fit, which had other features or "
+                "actions. Pass the same ones, or start from a clone."
+            )
+
+    def _fit_labels(self, rows: Rows, space: ActionSpace) -> None:
+        problem = Problem(rows, space, fit_intercept=self.fit_intercept, scaled=False)
+        penalty = self._penalty(1 / problem.mass, problem.units)
+        term = Likelihood(problem.mass)
+        self._minimise(problem, term, problem.rows, penalty, problem.zeros())
+
+    def _next_chunk(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any, *, scaled: bool
+    ) -> tuple[Problem, Stream]:
+        """Check a chunk for `partial_fit`, and return it with the stream it continues."""
+        self._check_parameters()
+        is_fitted = self.__sklearn_is_fitted__()
+        if classes is not None:
+            classes = np.unique(check_actions(classes, name="classes"))
+        elif is_fitted:
+            classes = self.classes_
+        rows, space = check_rows(
+            self, X, y, sample_weight, classes=classes, reset=not is_fitted
+        )
+        problem = Problem(
+            rows,
+            space,
+            fit_intercept=self.fit_intercept,
+            scaled=scaled,
+            keep_empty=True,
+        )
+        if is_fitted:
+            self._check_continues(problem, "partial_fit")
+        if not hasattr(self, "_stream"):
+            coef = self._stored_coef() if is_fitted else None
+            self._stream = Stream.begin(problem, coef, self.random_state)
+        return problem, Stream(self._stream, problem, self._stochastic)
+
+    def _partial_fit_labels(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any
+    ) -> None:
+        problem, stream = self._next_chunk(X, y, sample_weight, classes, scaled=False)
+        stream.follow_labels(self._penalty(1 / stream.n_rows, problem.units))
+        self._store_stream(problem, stream)
+
+    def _store_stream(self, problem: Problem, stream: Stream) -> None:
+        self.n_iter_ = 1
+        self._store(problem.space, stream.coef, problem.dtype)

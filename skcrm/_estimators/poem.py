@@ -1,0 +1,155 @@
+"""The paper's two learners."""
+
+from dataclasses import replace
+from functools import partial
+
+from skcrm._base.parameters import check_number
+from skcrm._base.typing import Seed
+from skcrm._estimators.counterfactual import CounterfactualLearner
+from skcrm._estimators.docstrings import with_shared_docs
+from skcrm._training.block import Block
+from skcrm._training.problem import Problem
+from skcrm._training.rows import Rows
+from skcrm._training.summary import LossSummary
+
+_INIT = """init : {"auto", "logger", "zeros"}, default="auto"
+        The start. "auto" imitates the logged actions, each weighted by how far its
+        loss lies below the largest; "logger" imitates them all alike; "zeros" is the
+        uniform policy. ``penalty=None, init="zeros"`` is the paper's method."""
+
+
+@with_shared_docs(init=_INIT, tol="1e-5")
+class NormPOEMClassifier(CounterfactualLearner):
+    """Learn a policy from a log by minimising its self-normalised risk.
+
+    With weights ``w = min(h(a|x) / p, M)`` and ``R = Σδw / Σw``, it minimises
+    ``R + lam · sqrt(Σ(δ − R)²w²) / Σw`` plus a penalty. ``lam=0`` is Norm-IPS.
+    Shifting or rescaling the losses does not change the policy.
+
+    Parameters
+    ----------
+    {risk}
+    {penalty}
+    {init}
+    {solver}
+
+    Attributes
+    ----------
+    {policy}
+    {fit}
+
+    See Also
+    --------
+    CRMClassifierCV : Tries this and other learners, and needs no settings.
+
+    References
+    ----------
+    Swaminathan and Joachims (2015), "The Self-Normalized Estimator for Counterfactual
+    Learning", equations 7 and 8.
+
+    Examples
+    --------
+    >>> from skcrm import NormPOEMClassifier
+    >>> X = [[0], [0], [1], [1]] * 10
+    >>> actions, losses = ["mail", "sms"] * 20, [0, 1, 1, 0] * 10
+    >>> NormPOEMClassifier().fit(X, actions, losses, [0.5] * 40).predict([[0], [1]])
+    array(['mail', 'sms'], dtype='<U4')
+    """
+
+    # Pickles name the public path, so that they outlive a move of this file.
+    __module__ = "skcrm"
+
+
+@with_shared_docs(init=_INIT, tol="1e-5")
+class POEMClassifier(CounterfactualLearner):
+    """Learn a policy from a log by minimising its importance-weighted risk.
+
+    With weights ``w = min(h(a|x) / p, M)``, it minimises
+    ``mean(δw) + lam · sqrt(var(δw) / n)`` plus a penalty. ``lam=0`` is IPS. It can
+    lower that by moving weight onto or off the logged rows, whatever their losses;
+    `NormPOEMClassifier` cannot, and is usually better.
+
+    Parameters
+    ----------
+    {risk}
+    loss_shift : "max", float or None, default="max"
+        What is subtracted from the losses: the largest one, a number, or nothing.
+        With positive losses, POEM learns to avoid every logged action.
+    {penalty}
+    {init}
+    {solver}
+
+    Attributes
+    ----------
+    {policy}
+    {fit}
+
+    References
+    ----------
+    Swaminathan and Joachims (2015), "The Self-Normalized Estimator for Counterfactual
+    Learning", equation 3.
+    """
+
+    __module__ = "skcrm"
+    _self_normalised = False
+
+    def __init__(
+        self,
+        *,
+        M: float | str = "auto",
+        lam: float = 1.0,
+        loss_shift: float | str | None = "max",
+        penalty: str | None = "l2",
+        alpha: float | str = "auto",
+        init: str = "auto",
+        cauchy_scale: float = 1.0,
+        fit_intercept: bool = True,
+        solver: str = "lbfgs",
+        max_iter: int = 1000,
+        tol: float = 1e-5,
+        batch_size: int = 256,
+        learning_rate: float = 0.5,
+        warm_start: bool = False,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            M=M,
+            lam=lam,
+            penalty=penalty,
+            alpha=alpha,
+            init=init,
+            cauchy_scale=cauchy_scale,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            max_iter=max_iter,
+            tol=tol,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            warm_start=warm_start,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.loss_shift = loss_shift
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_loss_shift(self.loss_shift)
+
+    def _risk_rows(self, problem: Problem, losses: LossSummary) -> Rows:
+        shift = resolve_loss_shift(self.loss_shift, losses.high)
+        return problem.rows.transform(partial(_shift_and_scale, shift, losses.scale))
+
+
+def check_loss_shift(loss_shift: float | str | None) -> None:
+    """Require "max", a finite number or None."""
+    check_number("loss_shift", loss_shift, brackets="()", options=["max", None])
+
+
+def resolve_loss_shift(loss_shift: float | str | None, largest_loss: float) -> float:
+    """Return the number that a checked `loss_shift` subtracts."""
+    return largest_loss if loss_shift == "max" else float(loss_shift or 0)
+
+
+def _shift_and_scale(shift: float, scale: float, block: Block) -> Block:
+    return replace(block, losses=(block.losses - shift) / scale)
