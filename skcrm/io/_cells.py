@@ -19,7 +19,9 @@ _TRUTHS = {"true": "1", "false": "0"}
 _CURRENCIES = "$€£¥"
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _LOOKALIKES = _FULL_WIDTH | str.maketrans("−–’\u202f\u2009", "--'  ")
-_FORMULA = r"'*[=+\-@\t\r]"
+_FORMULA = r"'*[=+\-@]"
+_IS_FORMULA = re.compile(_FORMULA)
+_IS_SIGNED = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 class Numbers(NamedTuple):
@@ -60,10 +62,9 @@ def tidy(column: Any) -> Any:
 
 def escape(text: str) -> str:
     """Keep a spreadsheet from running a cell as a formula. `tidy` undoes this."""
-    is_number = re.fullmatch(r"[+-][0-9.,]+([eE][+-]?[0-9]+|%)?", text)
-    return (
-        f"'{text}" if re.match(_FORMULA, text.lstrip(" \n")) and not is_number else text
-    )
+    text = text.replace("\r\n", "\n").replace("\r", "\n")  # Writers may not quote CR.
+    is_risky = _IS_FORMULA.match(text.lstrip()) and not _IS_SIGNED.fullmatch(text)
+    return f"'{text.lstrip()}" if is_risky else text
 
 
 def has(column: Any, pattern: str) -> Array:

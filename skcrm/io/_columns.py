@@ -33,7 +33,7 @@ class ColumnReader:
         for column in columns:
             if self.decimal is not None:
                 return
-            if _holds_numbers(column):
+            if holds_numbers(column):
                 continue
             cells = _cells.tidy(column)
             marked = cells.filter(_cells.has(cells, r"\d[.,]|[.,]\d"))[:_SAMPLE]
@@ -44,7 +44,7 @@ class ColumnReader:
     def outcome(self, sheet: Sheet, position: int) -> Array:
         """Return a column that must have a number in every row."""
         column, name = sheet.columns[position], sheet.names[position]
-        if _holds_numbers(column):
+        if holds_numbers(column):
             values = _as_floats(column)
         else:
             cells = _cells.tidy(column)
@@ -64,7 +64,7 @@ class ColumnReader:
         is_whole = _cells.has(cells, r"^(0|-?[1-9]\d{0,17})([.,]00?)?$")
         if name not in self.is_text:
             is_typed_text = not (
-                sheet.is_text or _holds_numbers(sheet.columns[position])
+                sheet.is_text or holds_numbers(sheet.columns[position])
             )
             if not is_typed_text:
                 is_nan = _cells.has(cells, r"(?i)^(nan|null|#?n/?a|<na>|\\n)$")
@@ -86,7 +86,7 @@ class ColumnReader:
         column = sheet.columns[position]
         if not sheet.is_text and name not in self.is_text:
             return _as_stored(column)
-        if _holds_numbers(column) and not self.is_text[name]:
+        if holds_numbers(column) and not self.is_text[name]:
             values = _as_floats(column)
             if np.isinf(values).any():
                 cells = _cells.as_text(column)
@@ -173,7 +173,8 @@ def _quote(column: Any, row: int) -> str:
     return show(text) if text and text.strip() else "an empty cell"
 
 
-def _holds_numbers(column: Any) -> bool:
+def holds_numbers(column: Any) -> bool:
+    """Tell whether a column is stored as numbers or truth values."""
     if hasattr(column, "iloc"):
         return column.dtype.kind in "biuf"
     types = import_extra("pyarrow", "io").types
@@ -192,7 +193,7 @@ def _as_stored(column: Any) -> Any:
         return column.reset_index(drop=True)
     series = _as_series(column)
     # Decimals, and truth values with gaps, would come as Python objects.
-    is_boxed = series.dtype == object and _holds_numbers(column)
+    is_boxed = series.dtype == object and holds_numbers(column)
     return _as_floats(column) if is_boxed else series
 
 

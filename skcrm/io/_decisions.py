@@ -17,6 +17,8 @@ from skcrm.io._hashing import Features, Stack, hash_features, join
 MAX_ACTIONS = 100_000
 MAX_PRODUCTS = 50_000_000
 
+_NAME_THE_NUMBER = "To read such a file in chunks, say how many exist with n_actions=."
+
 
 class Label(NamedTuple):
     """What was done, and what came of it."""
@@ -87,6 +89,8 @@ class Collector:
         self.n_actions = n_actions
         self.feedback = feedback
         self.chunk_size = chunk_size
+        #: Set where rows already went, or will go, elsewhere as a plain matrix.
+        self.remedy_for_lists = None if chunk_size is None else _NAME_THE_NUMBER
 
     def chunks(self, decisions: Iterable[Decision]) -> Iterator[Chunk]:
         """Yield the chunks, then report what was left out."""
@@ -143,7 +147,11 @@ class Collector:
         elif self.n_actions:
             X = self._offer(X, available, self.n_actions)
         elif any(available):
-            self._refuse_lists_in_chunks(next(compress(lines, available)))
+            if self.remedy_for_lists:
+                raise ValueError(
+                    f"{self.faults.name}, line {next(compress(lines, available))} "
+                    f"lists the available actions. {self.remedy_for_lists}"
+                )
             largest = max(listed[-1] for listed in available if listed)
             X = self._offer(X, available, max(largest, int(actions.max())))
         if not self.feedback:
@@ -151,13 +159,6 @@ class Collector:
         row_weight = None if (weights == 1).all() else weights
         feedback = Feedback(actions.astype(np.int64), losses, propensities, row_weight)
         return Chunk(X, feedback, lines)
-
-    def _refuse_lists_in_chunks(self, line: int) -> None:
-        if self.chunk_size is not None:
-            raise ValueError(
-                f"{self.faults.name}, line {line} lists the available actions. To read "
-                "such a file in chunks, say how many actions exist with n_actions=."
-            )
 
     def _offer(
         self, X: Any, available: list[Sequence[int]], n_actions: int
@@ -177,9 +178,9 @@ class Collector:
         return Candidates(features, counts, positions=positions, width=n_actions + 1)
 
 
-def deliver(chunks: Iterable[Any], chunk_size: int | None) -> Any:
+def deliver(chunks: Iterable[tuple[Any, ...]], chunk_size: int | None) -> Any:
     """Return a reader's result: ``(X, feedback)``, or an iterator of such pairs."""
-    pairs = ((chunk.X, chunk.feedback) for chunk in chunks)
+    pairs = (chunk[:2] for chunk in chunks)
     if chunk_size is not None:
         return pairs
     (pair,) = pairs

@@ -57,11 +57,15 @@ def find_column(wanted: str, names: Sequence[str], source: str) -> int:
             f"{source} has {len(found)} columns named {wanted!r}. Rename all but one."
         )
     if not found:
-        listed = ", ".join(map(show, names[:100])) + ", ..." * (len(names) > 100)
         raise ValueError(
-            f"{source} has no column {wanted!r}. Its columns are: {listed}."
+            f"{source} has no column {wanted!r}. Its columns are: {list_columns(names)}."
         )
     return found[0]
+
+
+def list_columns(names: Sequence[str]) -> str:
+    """Return column names for a message."""
+    return ", ".join(map(show, names[:100])) + ", ..." * (len(names) > 100)
 
 
 def matches(wanted: str, names: Sequence[str]) -> list[int]:

@@ -17,6 +17,7 @@ from skcrm.io._text import Lines, clean, name_of, open_bytes, read_lines
 
 # Rows become compact Arrow arrays in batches, so that few Python strings are alive.
 _BATCH = 512
+_FRAME = "The data frame"
 
 
 @dataclass
@@ -42,11 +43,23 @@ def read_sheets(
     source: Any, wanted: Sequence[str], encoding: str | None, size: int | None
 ) -> Iterator[Sheet]:
     """Yield `size` rows at a time. The `wanted` names help to find the header."""
+    is_empty = True
+    for sheet in _from_source(source, wanted, encoding, size):
+        is_empty = False
+        yield sheet
+    if is_empty:
+        name = _FRAME if hasattr(source, "columns") else name_of(source)
+        raise ValueError(f"{name} has no rows. A table needs a header and rows.")
+
+
+def _from_source(
+    source: Any, wanted: Sequence[str], encoding: str | None, size: int | None
+) -> Iterator[Sheet]:
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         yield from _from_pandas(source, size)
     elif hasattr(source, "to_arrow") and hasattr(source, "columns"):
         table = source.to_arrow()
-        yield from _from_arrow(table.to_batches(), "The data frame", size)
+        yield from _from_arrow(table.to_batches(), _FRAME, size)
     else:
         name = name_of(source)
         with open_bytes(source) as stream:
@@ -64,7 +77,7 @@ def _from_pandas(frame: Any, size: int | None) -> Iterator[Sheet]:
         part = frame.iloc[start : start + step]
         columns = [part.iloc[:, i] for i in range(len(names))]
         places = range(start, start + len(part))
-        yield Sheet("The data frame", names, columns, places, frame=part)
+        yield Sheet(_FRAME, names, columns, places, frame=part)
 
 
 def _from_parquet(stream: Any, name: str, size: int | None) -> Iterator[Sheet]:
@@ -131,8 +144,8 @@ def _csv_rows(
 ) -> Iterator[tuple[int, list[str]]]:
     # The standard parser, as pandas pads a short row in silence, and neither it nor
     # pyarrow tells a row's line.
-    stray = re.compile(f'(?<!")" +(?={re.escape(header.separator)}|$)')
-    lines = (stray.sub('"', line) if '" ' in line else line for line in lines)
+    stray = re.compile(f'("[^"]*+")( +(?={re.escape(header.separator)}|$))?')
+    lines = (stray.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(
         lines, delimiter=header.separator, skipinitialspace=True, strict=True
     )

@@ -1,6 +1,6 @@
 """Logs with a column for each field: CSV, Parquet, JSON Lines and data frames."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from skcrm.io._columns import ColumnReader
 from skcrm.io._decisions import deliver
 from skcrm.io._header import UNNAMED, find_column, matches
 from skcrm.io._sheets import Sheet, read_sheets
-from skcrm.io._text import name_of
 
 _PANDAS_INDEX = "__index_level_"
 
@@ -84,7 +83,10 @@ def read_table(
         is_text=dict.fromkeys(_as_names(categorical), True),
         decimal=decimal,
     )
-    return deliver(reader.chunks(source, encoding, chunk_size), chunk_size)
+    wanted = [*reader.roles.names, *(reader.features or ())]
+    sheets = read_sheets(source, wanted, encoding, chunk_size)
+    pairs = map(reader.read, sheets)
+    return deliver(pairs, chunk_size)
 
 
 class Roles(NamedTuple):
@@ -117,14 +119,6 @@ class Roles(NamedTuple):
         return [self.propensity, self.outcome, *self.actions] if self.actions else []
 
 
-class TableChunk(NamedTuple):
-    """Rows of a log, with the cells that they were read from."""
-
-    X: Any
-    feedback: Feedback | None
-    sheet: Sheet
-
-
 class TableReader:
     """Reads one table. `is_text` gives the kind of the columns that it names."""
 
@@ -138,25 +132,14 @@ class TableReader:
     ) -> None:
         check_option("decimal", decimal, (None, ".", ","))
         self.pandas = import_extra("pandas", "io")
-        import_extra("pyarrow", "io")
         self.roles = roles
         self.features = features
         self.is_text = is_text
         self.columns = ColumnReader(decimal, {})
         self._first_features: list[str] | None = None
 
-    def chunks(
-        self, source: Any, encoding: str | None, size: int | None
-    ) -> Iterator[TableChunk]:
-        """Yield `size` rows at a time, or all at once."""
-        wanted = [*self.roles.names, *(self.features or ())]
-        for sheet in read_sheets(source, wanted, encoding, size):
-            yield self._read(sheet)
-        if self._first_features is None:
-            name = "The data frame" if hasattr(source, "columns") else name_of(source)
-            raise ValueError(f"{name} has no rows. A table needs a header and rows.")
-
-    def _read(self, sheet: Sheet) -> TableChunk:
+    def read(self, sheet: Sheet) -> tuple[Any, Feedback | None]:
+        """Return the next rows as `X` and feedback."""
         fields = [find_column(n, sheet.names, sheet.source) for n in self.roles.names]
         features = self._find_features(sheet, fields)
         used = [*zip(self.roles.names, fields, strict=True), *features.items()]
@@ -180,7 +163,7 @@ class TableReader:
         )
         if sheet.frame is not None:
             X.index = sheet.frame.index
-        return TableChunk(X, feedback, sheet)
+        return X, feedback
 
     def _may_hold_numbers(self, sheet: Sheet, name: str) -> bool:
         return not self.columns.is_text.get(name, not sheet.is_text)
@@ -191,7 +174,7 @@ class TableReader:
             names = [
                 name
                 for position, name in enumerate(sheet.names)
-                if position not in fields and not _is_padding(sheet, position)
+                if position not in fields and not is_padding(sheet, position)
             ]
             if self._first_features is not None:
                 _refuse_new_columns(names, self._first_features, sheet)
@@ -242,7 +225,7 @@ def _as_names(names: Any) -> list[str]:
     return [str(name) for name in ([names] if is_one else names)]
 
 
-def _is_padding(sheet: Sheet, position: int) -> bool:
+def is_padding(sheet: Sheet, position: int) -> bool:
     """Tell a column that only the layout made: an empty margin, or a stored index."""
     name, column = sheet.names[position], sheet.columns[position]
     if name.startswith(UNNAMED) and sheet.is_text:
