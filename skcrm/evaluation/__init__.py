@@ -1,5 +1,22 @@
 """How good is a policy, and does it beat the running one? Told from a log alone."""
 
-from skcrm.evaluation._scorer import make_counterfactual_scorer
+from skcrm.evaluation._check_log import LogReport, check_log
+from skcrm.evaluation._compare import Comparison, compare
+from skcrm.evaluation._estimate import estimate_risk
+from skcrm.evaluation._propensities import estimate_propensities
+from skcrm.evaluation._risk_estimate import RiskEstimate
+from skcrm.evaluation._scorer import CounterfactualScorer, make_counterfactual_scorer
+from skcrm.evaluation._shares import estimate_logger_shares
 
-__all__ = ["make_counterfactual_scorer"]
+__all__ = [
+    "Comparison",
+    "CounterfactualScorer",
+    "LogReport",
+    "RiskEstimate",
+    "check_log",
+    "compare",
+    "estimate_logger_shares",
+    "estimate_propensities",
+    "estimate_risk",
+    "make_counterfactual_scorer",
+]

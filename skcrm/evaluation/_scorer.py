@@ -1,26 +1,52 @@
 """A scikit-learn scorer that needs a log, and no labels."""
 
 import warnings
+from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skcrm._base.parameters import check_number, check_option
+from skcrm._base.parameters import check_option
+from skcrm._base.typing import Seed
 from skcrm._logs import BanditLog, as_feedback
-from skcrm._logs.columns import check_same_length, check_sample_weight
-from skcrm._logs.rows import count_rows
-from skcrm._policies.classifier import policy_distribution
-from skcrm._risks.ips import ips_terms
-from skcrm._risks.snips import snips_terms
+from skcrm.evaluation._bounds import IntervalRule
+from skcrm.evaluation._evidence import Evidence
+from skcrm.evaluation._methods import Method, check_method
+from skcrm.evaluation._risk_estimate import alarms, warn
+from skcrm.evaluation._summary import no_overlap_message, summarise
+from skcrm.evaluation._weighing import weigh
 from skcrm.exceptions import OverlapWarning
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class CounterfactualScorer:
-    """Minus a policy's estimated risk. See `make_counterfactual_scorer`."""
+    """Minus a policy's estimated risk. Made by `make_counterfactual_scorer`."""
 
-    def __init__(self, method: str, M: float | None, greedy: bool) -> None:
-        self.method, self.M, self.greedy = method, M, greedy
+    # A fitted search pickles its scorer, which must outlive a move of this file.
+    __module__ = "skcrm.evaluation"
+
+    method: str
+    M: float | None = None
+    greedy: bool = False
+    confidence: float | None = None
+    loss_range: tuple[float, float] | None = None
+    s: float | None = None
+    eta: float | None = None
+    loss_model: Any = None
+    random_state: Seed = 0
+
+    def __post_init__(self) -> None:
+        self._method()
+        self._rule()
+        check_option("greedy", self.greedy, (False, True))
+        if self.loss_model is not None and not hasattr(self.loss_model, "fit"):
+            raise ValueError(
+                "A scorer's loss_model must be None or a regressor: a table of losses "
+                "would not follow the rows into their folds."
+            )
+        if self.loss_range is not None and self.confidence is None:
+            raise ValueError("loss_range only shapes a bound. Pass confidence too.")
 
     def __call__(
         self,
@@ -32,7 +58,7 @@ class CounterfactualScorer:
         propensities: Any = None,
         sample_weight: Any = None,
     ) -> float:
-        """Return the score of a fitted classifier on a log."""
+        """Return the score of a fitted classifier on a log; higher is better."""
         if isinstance(X, BanditLog) and y is None:
             X, y = X.X, X.feedback
         feedback = as_feedback(y, losses, propensities)
@@ -44,23 +70,29 @@ class CounterfactualScorer:
                 "propensities= reach the scorer. With true labels, as in a pipeline "
                 "that holds a BanditLogger, use a supervised scorer instead."
             )
-        n = len(feedback)
-        check_same_length(X=count_rows(X), feedback=n)
-        repeats = check_sample_weight(1 if sample_weight is None else sample_weight, n)
-        mass = repeats if feedback.row_weight is None else repeats * feedback.row_weight
-        space, table = policy_distribution(
-            estimator, X, greedy=self.greedy, actions=feedback.actions
-        )
-        weights = space.probability_of(table, space.encode(feedback.actions))
-        weights = weights / feedback.propensities
-        total, rest = mass @ weights, mass @ weights - (mass * weights).max()
-        is_collapsed = n >= 10 and rest < 1e-3 * min(total, mass.sum())
-        if total < 1e-3 * mass.sum() or is_collapsed:
-            warnings.warn("No overlap: the score is -inf.", OverlapWarning, 2)
+        method, rule = self._method(), self._rule()
+        blocks = weigh(
+            {"estimator": estimator},
+            X,
+            feedback,
+            greedy=(self.greedy,),
+            needs_model=method.needs_model,
+            loss_model=self.loss_model,
+            sample_weight=sample_weight,
+            random_state=self.random_state,
+        ).of_policy(0)
+        summary = summarise(blocks)
+        if not summary.has_overlap or summary.is_collapsed:
+            message = f"{no_overlap_message(summary)} Its score is -inf."
+            warnings.warn(message, OverlapWarning, stacklevel=2)
             return -np.inf
-        terms = ips_terms if self.method == "ips" else snips_terms
-        a, b = terms(np.minimum(weights, self.M or np.inf), feedback.losses, mass)
-        return -float(a.sum() / b.sum())
+        evidence = Evidence.gather(blocks, summary, method, self.loss_range)
+        if rule is None:
+            return -evidence.estimate[0]
+        bounds = rule.bounds(evidence)
+        if bounds.upper == np.inf:
+            warn(alarms(evidence, bounds))
+        return -bounds.upper
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Request the log's columns under metadata routing."""
@@ -70,13 +102,73 @@ class CounterfactualScorer:
         return request
 
     def _accept_sample_weight(self) -> bool:
+        # Searches ask this of every scorer when routing is off.
         return True
+
+    def _method(self) -> Method:
+        return check_method(self.method, self.M, self.s, self.eta, self.loss_model)
+
+    def _rule(self) -> IntervalRule | None:
+        if self.confidence is None:
+            return None
+        return IntervalRule("auto", self.confidence, self.loss_range)
+
+    def __repr__(self) -> str:
+        changed = "".join(
+            f", {field.name}={getattr(self, field.name)!r}"
+            for field in fields(self)
+            if field.default is not MISSING
+            and getattr(self, field.name) is not field.default
+        )
+        return f"make_counterfactual_scorer({self.method!r}{changed})"
 
 
 def make_counterfactual_scorer(
-    method: str = "snips", *, M: float | None = None, greedy: bool = False
+    method: str = "snips",
+    *,
+    M: float | None = None,
+    greedy: bool = False,
+    confidence: float | None = None,
+    loss_range: tuple[float, float] | None = None,
+    s: float | None = None,
+    eta: float | None = None,
+    loss_model: Any = None,
+    random_state: Seed = 0,
 ) -> CounterfactualScorer:
-    """Return a scorer that gives minus the risk estimated from a log."""
-    check_option("method", method, ("ips", "snips"))
-    check_number("M", M, 0, brackets="(]", options=[None])
-    return CounterfactualScorer(method, M, greedy)
+    """Return a scorer that judges any classifier by a log, with no labels.
+
+    The log arrives as ``y=Feedback(...)``, or as `losses` and `propensities` under
+    metadata routing. A policy that the held-out rows cannot judge gets ``-inf`` and
+    an `OverlapWarning`: one with a mean weight below 0.001, or one that puts over
+    99.9% of its weight on a single row and next to none on the others.
+
+    Parameters
+    ----------
+    method : str, default="snips"
+        Any method of `estimate_risk`. A loss model is cross-fitted on the held-out
+        rows.
+    M : float, default=None
+        Where the scorer clips the weights. It never reads the model's own `M`.
+    greedy : bool, default=False
+        Judge the output of `predict`, not that of `predict_proba`.
+    confidence : float, default=None
+        If given, the score is minus the upper end of the default two-sided interval
+        at this level, which favours policies that the log can vouch for.
+    loss_range : pair of float, default=None
+        The lowest and highest possible loss, for that interval.
+    s, eta : float, default=None
+        As in `estimate_risk`.
+    loss_model : regressor, default=None
+        As in `estimate_risk`, but not a table.
+    random_state : int, RandomState instance or None, default=0
+        Seeds the loss model's folds. An integer gives all candidates the same ones.
+
+    Returns
+    -------
+    callable
+        ``scorer(estimator, X, y)``, to be passed as `scoring`. It gives minus the
+        estimated risk, so higher is better.
+    """
+    return CounterfactualScorer(
+        method, M, greedy, confidence, loss_range, s, eta, loss_model, random_state
+    )

@@ -1,0 +1,148 @@
+"""The risk of one policy."""
+
+from typing import Any
+
+from skcrm._base.parameters import check_option
+from skcrm._base.typing import Seed
+from skcrm._logs import Feedback
+from skcrm.evaluation._blocks import Blocks
+from skcrm.evaluation._bounds import IntervalRule
+from skcrm.evaluation._evidence import Evidence
+from skcrm.evaluation._methods import Method, check_method
+from skcrm.evaluation._risk_estimate import RiskEstimate, alarms, describe, warn
+from skcrm.evaluation._summary import no_overlap_message, summarise
+from skcrm.evaluation._weighing import weigh
+
+
+def estimate_risk(
+    policy: Any,
+    X: Any,
+    feedback: Feedback,
+    *,
+    method: str = "snips",
+    M: float | None = None,
+    greedy: bool = False,
+    confidence: float = 0.95,
+    interval: str = "auto",
+    loss_range: tuple[float, float] | None = None,
+    max_weight: float | None = None,
+    s: float | None = None,
+    eta: float | None = None,
+    loss_model: Any = None,
+    n_resamples: int = 1000,
+    sample_weight: Any = None,
+    groups: Any = None,
+    random_state: Seed = 0,
+) -> RiskEstimate:
+    """Estimate the expected loss of a policy from a log that it was not fitted to.
+
+    Any argument with one entry a row may be a memory map or a Dask array. Dask's
+    rows stay on the workers, and a loss model is then cross-fitted within each chunk.
+
+    Parameters
+    ----------
+    policy : fitted classifier, array-like or None
+        A classifier or pipeline with `predict_proba`; or a vector of ``h(a|x)`` for
+        the logged actions; or a table like that of `predict_proba`, whose columns
+        are the actions 0, 1, … or a data frame's column names. None is the logger.
+    X : array-like, sparse matrix, Candidates or None
+        The contexts. Needed by a classifier, and to fit a loss model.
+    feedback : Feedback
+        The logged actions, losses and propensities.
+    method : str, default="snips"
+        ``"ips"``, ``"snips"``, ``"log_smoothing"``, or one with a loss model:
+        ``"dm"``, ``"dr"``, ``"sndr"``, ``"switch_dr"``, ``"shrunk_dr"``.
+    M : float, default=None
+        Where the weights are clipped; by default nowhere. For ``"switch_dr"``, the
+        weight above which the correction is dropped; by default chosen from the data.
+    greedy : bool, default=False
+        Judge the policy's most likely action, not its distribution.
+    confidence : float, default=0.95
+        The two-sided level of the interval.
+    interval : str, default="auto"
+        ``"normal"``, ``"bootstrap"``, ``"bernstein"``, ``"cressie_read"`` or
+        ``"beta"``. ``"auto"`` is ``"beta"``, widened to ``"cressie_read"`` if
+        `max_weight` is given or the mean weight is three standard errors below 1.
+    loss_range : pair of float, default=None
+        The lowest and highest possible loss; by default those of the log.
+    max_weight : float, default=None
+        The largest weight that could occur, even if the log never showed it.
+        ``np.inf`` also allows for actions that the logger never takes, and is the
+        default of ``"cressie_read"``; ``"bernstein"`` defaults to the largest seen.
+    s : float, default=None
+        For ``"shrunk_dr"``, whose weights are ``sw/(w² + s)``. By default chosen
+        from the data.
+    eta : float, default=None
+        The strength of ``"log_smoothing"``. By default chosen from the data.
+    loss_model : regressor or array-like, default=None
+        A regressor to cross-fit on the features and the action's indicators; by
+        default a built-in ridge regression. Or losses modelled without these rows:
+        a table with the policy's columns; for multilabel actions, of shape (n_rows,
+        n_labels, 2), what each label adds when 0 and when 1; or a number or vector
+        that holds for every action.
+    n_resamples : int, default=1000
+        For ``"bootstrap"``.
+    sample_weight : array-like of shape (n_rows,), default=None
+        How often each row counts.
+    groups : array-like of shape (n_rows,), default=None
+        Rows that share a fold when the loss model is cross-fitted. Intervals still
+        take the rows to be independent.
+    random_state : int, RandomState instance or None, default=0
+        Seeds the folds and the bootstrap.
+
+    Returns
+    -------
+    RiskEstimate
+        The estimate, its interval and the weights' diagnostics.
+
+    Raises
+    ------
+    ValueError
+        If the mean weight is below 0.001, so that the log cannot judge the policy.
+
+    Warns
+    -----
+    OverlapWarning
+        If the mean weight is far from 1, fewer than 10 rows are effective, or all
+        losses are equal and there is no `loss_range`.
+
+    Examples
+    --------
+    >>> from skcrm import Feedback
+    >>> from skcrm.evaluation import estimate_risk
+    >>> feedback = Feedback([0, 1] * 50, [-1, 0] * 50, [0.5] * 100)
+    >>> round(estimate_risk([0.9, 0.1] * 50, None, feedback).risk, 3)
+    -0.9
+    """
+    estimator = check_method(method, M, s, eta, loss_model)
+    check_option("greedy", greedy, (False, True))
+    rule = IntervalRule(
+        interval, confidence, loss_range, max_weight, n_resamples, random_state
+    )
+    blocks = weigh(
+        {"policy": policy},
+        X,
+        feedback,
+        greedy=(greedy,),
+        needs_model=estimator.needs_model,
+        loss_model=loss_model,
+        sample_weight=sample_weight,
+        groups=groups,
+        random_state=random_state,
+    )
+    evidence = judge(policy, "policy", blocks.of_policy(0), estimator, loss_range)
+    bounds = rule.bounds(evidence)
+    warn(alarms(evidence, bounds))
+    return describe(evidence, rule, bounds)
+
+
+def judge(
+    policy: Any, name: str, blocks: Blocks, method: Method, loss_range: Any
+) -> Evidence:
+    """Gather the evidence on a policy, or raise if the log has none."""
+    summary = summarise(blocks)
+    if not summary.has_overlap:
+        raise ValueError(no_overlap_message(summary, name))
+    # The logger's own risk is the mean loss, which needs no model and no threshold.
+    method = Method("snips") if policy is None else method
+    return Evidence.gather(blocks, summary, method, loss_range)

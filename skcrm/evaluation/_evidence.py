@@ -1,0 +1,82 @@
+"""One policy's estimate on one log, with all that an interval may ask for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm.evaluation._blocks import Blocks, Rows, pseudo_row
+from skcrm.evaluation._methods import Method
+from skcrm.evaluation._summary import Summary
+
+# With this many rows in one half of the losses' range, their row weights are known.
+_ENOUGH_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The blocks, their sums under a method, and the range of the losses."""
+
+    blocks: Blocks
+    summary: Summary
+    method: Method
+    moments: Array
+    low: float
+    high: float
+    is_range_given: bool
+
+    @classmethod
+    def gather(
+        cls, blocks: Blocks, summary: Summary, method: Method, loss_range: Any
+    ) -> "Evidence":
+        """Settle the method's threshold and add up its terms."""
+        low, high = summary.min_loss, summary.max_loss
+        if loss_range is not None:
+            if low < loss_range[0] or high > loss_range[1]:
+                raise ValueError(
+                    f"The logged losses run from {low:g} to {high:g}, outside "
+                    f"loss_range={loss_range}. Widen it; a click is a loss of -1."
+                )
+            low, high = map(float, loss_range)
+        method = method.adapt(blocks, summary)
+        moments = blocks.reduce(method.moments)
+        return cls(blocks, summary, method, moments, low, high, loss_range is not None)
+
+    @property
+    def estimate(self) -> tuple[float, float]:
+        """The risk and its standard error."""
+        return self.method.estimate(self.moments)
+
+    def extreme_rows(self, weight: float) -> list[Rows]:
+        """Return pseudo-rows of this weight, with the lowest and the highest loss."""
+        model = self.summary.mean_loss
+        return [
+            pseudo_row(weight, loss, row_weight, model, model)
+            for loss, row_weight in zip(
+                (self.low, self.high), self._row_weights, strict=True
+            )
+        ]
+
+    @cached_property
+    def _row_weights(self) -> list[float]:
+        """The largest row weight that a low and a high loss may come with.
+
+        Logs often keep every click and a few of the other rows. An imagined click
+        with the others' row weight would then widen the interval for nothing.
+        """
+        largest, middle = self.summary.max_row_weight, (self.low + self.high) / 2
+        if largest == 1:
+            return [1.0, 1.0]
+
+        def by_half(rows: Rows) -> Array:
+            halves = np.array([rows.losses <= middle, rows.losses > middle])
+            peaks = rows.scaled(halves).max(axis=1, initial=0)
+            return np.array([rows.counted(halves).sum(axis=1), peaks])
+
+        def merge(one: Array, other: Array) -> Array:
+            return np.array([one[0] + other[0], np.maximum(one[1], other[1])])
+
+        counts, peaks = self.blocks.reduce(by_half, merge)
+        return np.where(counts >= _ENOUGH_ROWS, peaks, largest).tolist()

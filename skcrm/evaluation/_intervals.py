@@ -1,0 +1,107 @@
+"""Intervals around an estimate. Each side may miss with chance `tail`."""
+
+from itertools import product
+
+import numpy as np
+from scipy.special import betaincinv, ndtri
+
+from skcrm._base.typing import Array
+from skcrm._risks.ratio_sum import ratio_sum_slopes
+from skcrm.evaluation._blocks import Rows, pseudo_row
+from skcrm.evaluation._evidence import Evidence
+
+# How many of the bootstrap's counts are held at once.
+_DRAWS_AT_ONCE = 2**20
+# Stands in for an unbounded weight where infinity would give NaN.
+_HUGE_WEIGHT = 1e100
+
+
+def normal_interval(risk: float, error: float, tail: float) -> tuple[float, float]:
+    """Return the estimate, give or take so many standard errors."""
+    margin = -float(ndtri(tail)) * error
+    return risk - margin, risk + margin
+
+
+def beta_interval(evidence: Evidence, tail: float) -> tuple[float, float]:
+    """Return Beta quantiles, each after adding the row that would move it the most.
+
+    For SNIPS that row has the largest weight and an extreme loss. With equal weights
+    and 0/1 losses, the result is close to the Clopper-Pearson interval.
+    """
+    method, summary = evidence.method, evidence.summary
+    largest = summary.max_weight
+    estimates = [
+        method.estimate(evidence.moments + method.moments(row))
+        for weight in (summary.min_weight, method.strongest_weight(largest))
+        for row in evidence.extreme_rows(weight)
+    ]
+    span = evidence.low, evidence.high
+    return (
+        _beta_quantile(*min(estimates), *span, tail),
+        _beta_quantile(*max(estimates), *span, 1 - tail),
+    )
+
+
+def bernstein_interval(
+    evidence: Evidence, tail: float, max_weight: float | None
+) -> tuple[float, float]:
+    """Return the empirical Bernstein bounds of Maurer and Pontil (2009), Theorem 4.
+
+    A self-normalised estimate is linearised first, so its bounds are approximate.
+    """
+    method, n_rows = evidence.method, evidence.summary.n_rows
+    if n_rows <= 1:
+        return -np.inf, np.inf
+    largest = min(max_weight or evidence.summary.max_weight, _HUGE_WEIGHT)
+    ends = evidence.low, evidence.high
+    row_weight = [evidence.summary.max_row_weight]
+    corners = product(
+        (0, method.strongest_weight(largest)), ends, row_weight, ends, ends
+    )
+    columns = np.hstack([method.columns(pseudo_row(*corner)) for corner in corners])
+    # How far apart two rows' contributions can be: the terms' range over n.
+    reach = np.ptp(ratio_sum_slopes(evidence.moments[0]) @ columns)
+    risk, error = evidence.estimate
+    level = np.log(2 / tail)
+    margin = error * np.sqrt(2 * level) + 7 / 3 * level * reach * n_rows / (n_rows - 1)
+    return risk - margin, risk + margin
+
+
+def bootstrap_interval(
+    evidence: Evidence, tail: float, n_resamples: int, seed: int
+) -> tuple[float, float]:
+    """Return percentiles over resamples, each normalised by its own sums.
+
+    Every row is drawn a Poisson number of times, so blocks resample on their own.
+    """
+    method = evidence.method
+
+    def resampled_sums(rows: Rows) -> Array:
+        rng = np.random.default_rng([seed, rows.first_row])
+        columns = method.columns(rows).T
+        rate = 1.0 if rows.repeats is None else rows.repeats
+        step = max(_DRAWS_AT_ONCE // max(len(columns), 1), 1)
+        sizes = np.diff([*range(0, n_resamples, step), n_resamples])
+        return np.vstack(
+            [rng.poisson(rate, (k, len(columns))) @ columns for k in sizes]
+        )
+
+    sums = evidence.blocks.reduce(resampled_sums)
+    sums = sums[(sums[:, 1::2] > 0).all(axis=1)]
+    # A resample with no weight at all says nothing, so it counts against both bounds.
+    rank = int(tail * n_resamples) - (n_resamples - len(sums))
+    if rank < 0:
+        return -np.inf, np.inf
+    risks = np.sort(method.centre + (sums[:, ::2] / sums[:, 1::2]).sum(axis=1))
+    return risks[rank], risks[-1 - rank]
+
+
+def _beta_quantile(
+    risk: float, error: float, low: float, high: float, level: float
+) -> float:
+    mean, variance = (risk - low) / (high - low), (error / (high - low)) ** 2
+    if not 0 < variance < mean * (1 - mean):
+        # No Beta has these moments: the estimate is on or beyond an end of the range.
+        return risk + float(ndtri(level)) * error
+    size = mean * (1 - mean) / variance - 1
+    return low + (high - low) * float(betaincinv(mean * size, (1 - mean) * size, level))

@@ -1,0 +1,82 @@
+"""Modelled losses for the direct and doubly robust methods."""
+
+from typing import Any
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._logs import Feedback
+from skcrm._policies import Multilabel, Ragged
+from skcrm._training.loss_model import LossTable, cross_fit_losses
+from skcrm.evaluation._numbers import as_numbers
+from skcrm.evaluation._policy import PolicyOnLog
+
+
+def modelled_losses(
+    policy: PolicyOnLog,
+    X: Any,
+    feedback: Feedback,
+    table: Array | None,
+    **fit_options: Any,
+) -> tuple[Array, Array]:
+    """Return ``E_h[δ̂(x,·)]`` and ``δ̂(x,a)``, from a ready table or by cross-fitting."""
+    if table is not None:
+        if table.dtype.kind not in "biuf":
+            raise ValueError(
+                "loss_model must be None, a regressor or an array of modelled losses; "
+                f"got values of type {table.dtype}."
+            )
+        table = np.asarray(table, dtype=np.float64)
+        if table.ndim == 1:
+            return _finite(table), table
+    space = policy.space
+    if space is None:
+        raise ValueError(
+            "This method needs the policy's probability of every action, and a vector "
+            "holds only the logged one's. Pass the classifier or its predict_proba "
+            "table, or use method='snips'."
+        )
+    if table is not None:
+        model = _from_table(table, policy)
+    elif X is None:
+        raise ValueError(
+            "A loss model cannot be fitted with X=None. Pass the contexts, or a table "
+            "of modelled losses as loss_model."
+        )
+    else:
+        model = cross_fit_losses(as_numbers(X), feedback, space, **fit_options)
+    logged = space.indicators(space.encode(feedback.actions))
+    return model.expected(space, policy.probabilities), model.expected(space, logged)
+
+
+def _from_table(table: Array, policy: PolicyOnLog) -> LossTable:
+    space: Any = policy.space
+    nothing = np.zeros(len(table))
+    if isinstance(space, Multilabel):
+        if table.shape[1:] != (space.n_columns, 2):
+            raise ValueError(
+                "For multilabel actions, loss_model must have the shape (n_rows, "
+                f"{space.n_columns}, 2): what each label adds to the loss when it is 0 "
+                f"and when it is 1. Got {table.shape}."
+            )
+        unset, is_set = np.moveaxis(_finite(table), 2, 0)
+        return LossTable(unset.sum(axis=1), is_set - unset)
+    if isinstance(space, Ragged):
+        if table.ndim == 2 and table.shape[1] > space.positions.max():
+            return LossTable(nothing, _finite(space.from_table(table)))
+    elif table.shape[1:] == (policy.n_columns,):
+        # An action that the policy never takes has weight 0, so any loss will do.
+        padding = space.n_columns - policy.n_columns
+        return LossTable(nothing, np.pad(_finite(table), [(0, 0), (0, padding)]))
+    raise ValueError(
+        f"loss_model must have a column for each of the policy's {policy.n_columns} "
+        f"actions, in the order of predict_proba; got shape {table.shape}."
+    )
+
+
+def _finite(values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "loss_model holds NaN or infinity. Model a loss for every available action."
+        )
+    return values

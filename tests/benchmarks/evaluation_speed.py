@@ -1,0 +1,45 @@
+"""Time and memory of an estimate from given probabilities.
+
+Run as ``python -m tests.benchmarks.evaluation_speed``.
+"""
+
+import argparse
+import timeit
+import tracemalloc
+from functools import partial
+
+import numpy as np
+
+from skcrm import Feedback
+from skcrm.evaluation import compare, estimate_risk
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    n_rows = parser.parse_args().rows
+    rng = np.random.default_rng(0)
+    actions = rng.integers(10, size=n_rows)
+    losses = -1.0 * (rng.random(n_rows) < 0.05)
+    columns = actions, losses, np.full(n_rows, 0.1)
+    log = np.where(actions == 0, 0.55, 0.05), None, Feedback(*columns)
+    jobs = {
+        "SNIPS, default interval": partial(estimate_risk, *log),
+        "the same, building the `Feedback` too": lambda: estimate_risk(
+            log[0], None, Feedback(*columns)
+        ),
+        "SNIPS, Cressie-Read": partial(estimate_risk, *log, interval="cressie_read"),
+        "`compare` with the logger": partial(compare, *log),
+    }
+    print("| Work | Seconds, median of 7 | Peak memory, in vectors |\n|---|---|---|")
+    for name, job in jobs.items():
+        seconds = np.median(timeit.repeat(job, number=1, repeat=7))
+        tracemalloc.start()
+        job()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"| {name} | {seconds:.3f} | {peak / losses.nbytes:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
