@@ -2,10 +2,8 @@
 
 Chinese, Japanese and Thai mark no word boundaries. Single characters and pairs of
 them need no tokeniser, and hashing them needs no vocabulary. Too few hash bits make
-them collide. Pass a file name to save the picture there; without one it is shown.
+them collide. The picture is saved as hashed_text.png in the current folder.
 """
-
-import sys
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -41,7 +39,7 @@ feedback = Feedback(chosen, chosen != right_desks, np.full(len(chosen), 1 / len(
 train, test = slice(6000), slice(6000, None)
 
 bits = [4, 6, 8, 10, 12, 14]
-_, ax = plt.subplots(figsize=(6.4, 4), layout="constrained")
+figure, ax = plt.subplots(figsize=(6.4, 4), layout="constrained")
 for label, longest in [("characters", 1), ("characters and pairs", 2)]:
     errors, estimates = [], []
     for n_bits in bits:
@@ -66,8 +64,5 @@ for label, longest in [("characters", 1), ("characters and pairs", 2)]:
 
 ax.axhline(feedback.losses.mean(), color="grey", linestyle="--", label="running system")
 ax.set(xlabel="Hash bits", ylabel="Share of messages misrouted", ylim=(0, 0.8))
-ax.legend(loc="lower left", frameon=False)
-if len(sys.argv) > 1:
-    plt.savefig(sys.argv[1], dpi=110)
-else:
-    plt.show()
+ax.legend(loc="upper right", bbox_to_anchor=(1, 0.9), frameon=False)
+figure.savefig("hashed_text.png", dpi=110)

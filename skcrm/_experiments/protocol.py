@@ -23,7 +23,12 @@ NORM_IPS, NORM_POEM, NORM_POEM_POSITIVE = "Norm-IPS", "Norm-POEM", "Norm-POEM (Î
 #: Every method that a run can measure, in the order in which it does.
 METHODS = (H0, IPS, POEM, NORM_IPS, NORM_POEM, POEM_POSITIVE, NORM_POEM_POSITIVE, CV)
 
-_PAPER_SETTINGS = {"penalty": None, "init": "zeros", "max_iter": 1000, "tol": 1e-6}
+_PAPER_SETTINGS: dict[str, Any] = {
+    "penalty": None,
+    "init": "zeros",
+    "max_iter": 1000,
+    "tol": 1e-6,
+}
 
 
 class Outcome(NamedTuple):
