@@ -5,22 +5,28 @@ Each module has ``add_parser(subparsers)``, which sets ``run(args)`` as a defaul
 """
 
 import argparse
+import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, NoReturn
 
 import skcrm
-from skcrm._cli import reproduce
+from skcrm._cli import check, evaluate, learn, predict, reproduce
+from skcrm._cli.output import one_line, say
 
-_COMMANDS: tuple[ModuleType, ...] = (reproduce,)
+_COMMANDS = (check, learn, evaluate, predict, reproduce)
+_ARGUMENT = re.compile(
+    r"(?<= )(action|propensity|loss|reward|features|categorical|decimal|encoding"
+    r'|n_actions|on_error)=("?)'
+)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"skcrm: error: {_one_line(message)} (see {self.prog} --help)\n")
+        self.exit(2, f"skcrm: error: {one_line(message)} (see {self.prog} --help)\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,8 +35,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _make_parser().parse_args(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A console that lacks a column's letters must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
             warnings.showwarning = _show_warning
             status = args.run(args) or 0
         sys.stdout.flush()
@@ -41,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (ValueError, OSError, ImportError) as error:
-        print(f"skcrm: error: {_one_line(_describe(error))}", file=sys.stderr)
+        say(f"skcrm: error: {_in_flags(_describe(error))}")
         return 2
     return status
 
@@ -66,8 +76,14 @@ def _describe(error: Exception) -> str:
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"skcrm: warning: {_one_line(str(message))}", file=sys.stderr)
+    say(f"skcrm: warning: {_in_flags(str(message))}")
 
 
-def _one_line(text: str) -> str:
-    return " ".join(line.strip() for line in text.splitlines())
+def _in_flags(message: str) -> str:
+    """Reword a remedy that names a reader's argument, so that it names the flag."""
+    message = message.replace("adf=True", "--format cb_adf")
+    message = message.replace("adf=False", "--format cb")
+    return _ARGUMENT.sub(
+        lambda found: f"--{found[1].replace('_', '-')}{' ' * bool(found[2])}{found[2]}",
+        message,
+    )

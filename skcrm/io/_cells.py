@@ -67,6 +67,11 @@ def escape(text: str) -> str:
     return f"'{text.lstrip()}" if is_risky else text
 
 
+def unescape(text: str) -> str:
+    """Undo `escape` on a column's name."""
+    return re.sub(f"^'({_FORMULA})", r"\1", text)
+
+
 def has(column: Any, pattern: str) -> Array:
     """Tell which cells contain a regular expression."""
     _, pc = _arrow()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from skcrm.io._cells import unescape
 from skcrm.io._faults import show
 
 #: How many lines may stand above the header, the header included.
@@ -58,7 +59,8 @@ def find_column(wanted: str, names: Sequence[str], source: str) -> int:
         )
     if not found:
         raise ValueError(
-            f"{source} has no column {wanted!r}. Its columns are: {list_columns(names)}."
+            f"{source} has no column {wanted!r}. "
+            f"Its columns are: {list_columns(names)}."
         )
     return found[0]
 
@@ -88,7 +90,7 @@ def _split(lines: list[str], separator: str) -> list[Header]:
     rows = []
     with suppress(csv.Error):  # Reported when the rows are read.
         for cells in reader:
-            names = [cell.strip() for cell in cells]
+            names = [unescape(cell.strip()) for cell in cells]
             if any(names):
                 rows.append(Header(names, separator, reader.line_num))
     return rows

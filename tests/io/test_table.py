@@ -80,7 +80,8 @@ SAVED = {
     "xz": lzma.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "zip": zipped(log=CLEAN),
-    "json lines": """{"town":"New Town","income":1250.5,"offer":"007","sale":12.5,"p":0.25}
+    "json lines": """
+        {"town":"New Town","income":1250.5,"offer":"007","sale":12.5,"p":0.25}
 
         {"p":"50%","sale":0,"offer":"sms","town":"Z\\u00fcrich"}
         {"town":"NA","income":9e4,"offer":"None","sale":-2,"p":0.125}""",

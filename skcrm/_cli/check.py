@@ -1,0 +1,34 @@
+"""``skcrm check``: what a log can support."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from skcrm._cli import flags
+from skcrm._cli.logs import read_new_log
+from skcrm._cli.output import add_json_flag, print_result
+from skcrm.evaluation import check_log
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the subcommand."""
+    parser = subparsers.add_parser(
+        "check",
+        help="report whether a log is fit to learn from",
+        description="Report a log's size, overlap and signal, whether its propensities "
+        "are believable, and which columns learn would use.",
+    )
+    parser.add_argument("log", type=Path, metavar="LOG", help=flags.LOG_HELP)
+    add_json_flag(parser)
+    flags.add_role_flags(parser, "VW and DSJSON files need none.")
+    flags.add_feature_flags(parser)
+    flags.add_file_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Print the report."""
+    log = read_new_log(args)
+    report = check_log(log.X, log.feedback)
+    fields = {"log": log.fields(), "check": report.to_dict()}
+    print_result(args.json, fields, [repr(report), *log.describe()])

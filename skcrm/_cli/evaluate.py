@@ -1,0 +1,60 @@
+"""``skcrm evaluate``: a saved model against the system that wrote a log."""
+
+import argparse
+import warnings
+from pathlib import Path
+from typing import Any
+
+from skcrm._cli import flags
+from skcrm._cli.features import Unseen
+from skcrm._cli.logs import read_like
+from skcrm._cli.models import MODEL_HELP, load_model
+from skcrm._cli.output import add_json_flag, print_result
+from skcrm.evaluation import Comparison, compare
+from skcrm.exceptions import OverlapWarning
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the subcommand."""
+    parser = subparsers.add_parser(
+        "evaluate",
+        help="judge a saved model on a log",
+        description="Tell whether a model beats the system that wrote a log. Use a "
+        "log that the model did not learn from.",
+    )
+    parser.add_argument("model", type=Path, metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("log", type=Path, metavar="LOG", help=flags.LOG_HELP)
+    parser.add_argument(
+        "--greedy",
+        action="store_true",
+        help="judge the most likely action, as predict gives it without --sample",
+    )
+    add_json_flag(parser)
+    flags.add_role_flags(parser, "By default, those that the model learned from.")
+    flags.add_file_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Print the verdict."""
+    model, recipe = load_model(args.model)
+    (log,) = read_like(args, recipe, feedback=True)
+    unseen = Unseen(model, recipe)
+    unseen.add(log.X)
+    fields = {"log": log.fields(), "unseen": unseen.report()}
+    result = judge(model, log.X, log.feedback, greedy=args.greedy)
+    fields["comparison"] = result.to_dict()
+    is_reward = args.reward or (recipe.get("reward") and not args.loss)
+    print_result(args.json, fields, [repr(result), *explain_risk(bool(is_reward))])
+
+
+def judge(model: Any, X: Any, feedback: Any, **settings: Any) -> Comparison:
+    """Compare with the logger. The result's notes say what a warning would."""
+    with warnings.catch_warnings(action="ignore", category=OverlapWarning):
+        return compare(model, X, feedback, **settings)
+
+
+def explain_risk(is_reward: bool) -> list[str]:
+    """Say what a verdict's figures are."""
+    risk = "minus the mean reward" if is_reward else "the mean loss"
+    return [f"Risk is {risk}: lower is better. The baseline is the logger."]

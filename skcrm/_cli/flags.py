@@ -1,0 +1,91 @@
+"""The flags that say how to read a file, shared by the subcommands."""
+
+import argparse
+from typing import Any
+
+LOG_HELP = "a CSV, TSV, Parquet, JSON Lines, VW or DSJSON file, compressed or not"
+
+_COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
+_FOR_TABLES = (
+    *("action", "loss", "reward", "propensity", "features", "exclude", "categorical"),
+    *("decimal", "encoding", "time", "group"),
+)
+_FOR_VW = ("n_bits", "n_actions", "on_error")
+
+
+def add_role_flags(parser: argparse.ArgumentParser, note: str) -> None:
+    """Add the flags that name a table's feedback."""
+    group = parser.add_argument_group("columns of a table", note)
+    group.add_argument(
+        "--action", **_COLUMNS, help="the action taken; several for 0/1 labels"
+    )
+    outcome = group.add_mutually_exclusive_group()
+    outcome.add_argument("--loss", metavar="COLUMN", help="outcome; lower is better")
+    outcome.add_argument("--reward", metavar="COLUMN", help="outcome; higher is better")
+    group.add_argument(
+        "--propensity", metavar="COLUMN", help="the probability of the action taken"
+    )
+
+
+def add_feature_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that shape `X`. A saved model remembers them."""
+    group = parser.add_argument_group("features")
+    choice = group.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--features",
+        **_COLUMNS,
+        help="use just these (default: all but indices, ids and timestamps)",
+    )
+    choice.add_argument(
+        "--exclude", **_COLUMNS, help="also leave out these, such as later outcomes"
+    )
+    group.add_argument(
+        "--categorical", **_COLUMNS, help="categories, even if written as numbers"
+    )
+    group.add_argument(
+        "--format",
+        choices=["table", "cb", "cb_adf", "dsjson"],
+        help="the kind of file (default: told from the content)",
+    )
+    group.add_argument(
+        "--n-bits",
+        type=int,
+        metavar="N",
+        help="VW and DSJSON: hash names into 2^N columns (default: 18)",
+    )
+    group.add_argument(
+        "--n-actions",
+        type=int,
+        metavar="N",
+        help="VW --cb: how many actions exist, if lines may list the available ones",
+    )
+
+
+def add_file_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags about how one file was saved."""
+    group = parser.add_argument_group("how the file was saved")
+    group.add_argument(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="tables: '.' or ',' (default: told from the cells)",
+    )
+    group.add_argument(
+        "--encoding", help="tables that are not in UTF-8, UTF-16 or Windows-1252"
+    )
+    group.add_argument(
+        "--on-error",
+        choices=["raise", "skip"],
+        help="VW and DSJSON: stop at a damaged row (default), or count and skip it",
+    )
+
+
+def refuse_idle_flags(args: argparse.Namespace, kind: str) -> None:
+    """Refuse a flag that would do nothing for this kind of file."""
+    idle = {"table": _FOR_VW, "cb": _FOR_TABLES, "vw": _FOR_TABLES}
+    for name in idle.get(kind, (*_FOR_TABLES, "n_actions")):
+        if getattr(args, name, None) is not None:
+            raise ValueError(
+                f"--{name.replace('_', '-')} does not apply to {args.log}, whose "
+                f"format is {kind}. Leave the flag out."
+            )

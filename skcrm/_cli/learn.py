@@ -1,0 +1,141 @@
+"""``skcrm learn``: from a log to a tuned, judged and saved policy."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+import skcrm
+from skcrm._base.extras import import_extra
+from skcrm._base.parameters import check_number
+from skcrm._base.typing import Array
+from skcrm._cli import flags
+from skcrm._cli.evaluate import explain_risk, judge
+from skcrm._cli.features import Unseen, make_encoder
+from skcrm._cli.holdout import hold_out
+from skcrm._cli.logs import Log, read_new_log
+from skcrm._cli.models import save_model
+from skcrm._cli.output import add_json_flag, check_target, print_result, say
+from skcrm._cli.page import write_page
+from skcrm._logs.rows import take_rows
+from skcrm.evaluation import check_log
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the subcommand."""
+    parser = subparsers.add_parser(
+        "learn",
+        help="learn a policy from a log, judge it and save it",
+        description="Encode the features, tune a policy by cross-validation, and judge "
+        "it against the logger on rows that were held out. The saved model is the one "
+        "that was judged.",
+    )
+    parser.add_argument("log", type=Path, metavar="LOG", help=flags.LOG_HELP)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="MODEL",
+        help="where to save the scikit-learn pipeline, with joblib",
+    )
+    parser.add_argument(
+        "--report", type=Path, metavar="HTML", help="also write a page with pictures"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="of the splits (default: 0)"
+    )
+    parser.add_argument(
+        "--n-jobs", type=int, metavar="N", help="workers of the search; -1 is all cores"
+    )
+    add_json_flag(parser)
+    flags.add_role_flags(parser, "VW and DSJSON files need none.")
+    group = parser.add_argument_group("held-out rows", "By default, drawn at random.")
+    group.add_argument(
+        "--holdout",
+        type=float,
+        default=0.25,
+        metavar="SHARE",
+        help="their share of the log (default: 0.25)",
+    )
+    split = group.add_mutually_exclusive_group()
+    split.add_argument("--time", metavar="COLUMN", help="hold out the latest rows")
+    split.add_argument("--group", metavar="COLUMN", help="hold out whole groups")
+    flags.add_feature_flags(parser)
+    flags.add_file_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Save the model, and print the verdict."""
+    _check_flags(args)
+    log = read_new_log(args)
+    if log.X.shape[1] == 0:
+        raise ValueError(
+            f"{args.log} has no column left to use as a feature. Name some with "
+            "--features; a constant column will do to find the best single action."
+        )
+    is_held, groups = hold_out(args, log)
+    train, test = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    report = check_log(log.X, log.feedback)
+    say(f"Tuning on {len(train):,} rows, with {len(test):,} held out.")
+    model = _fit(args, log, train, groups)
+
+    X, feedback = take_rows(log.X, test), log.feedback[test]
+    unseen = Unseen(model, log.recipe)
+    unseen.add(X)
+    # The held-out rows alone may lack a rare outcome.
+    losses = report.min_loss, report.max_loss
+    result = judge(model, X, feedback, loss_range=losses if np.ptp(losses) else None)
+    learner = " ".join(repr(model["policy"]).split())
+    lines = [*log.describe(), _describe_split(args, len(test)), f"Learner: {learner}"]
+    remarks = explain_risk(args.reward is not None)
+    if groups is not None:
+        remarks.append("The intervals take the rows of a group to be independent.")
+    save_model(model, log.recipe, args.output)
+    if args.report:
+        write_page(args, report, lines, result, remarks, (model, X, feedback))
+    fields = {
+        "log": log.fields(),
+        "check": report.to_dict(),
+        "n_held_out": len(test),
+        "learner": learner,
+        "unseen": unseen.report(),
+        "comparison": result.to_dict(),
+    }
+    print_result(args.json, fields, [repr(report), *lines, repr(result), *remarks])
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    check_number("--holdout", args.holdout, 0, 1, brackets="()")
+    check_number("--seed", args.seed, 0, 2**32, integer=True)
+    if args.n_jobs == 0:
+        raise ValueError("--n-jobs must not be 0. Pass 1 or more, or -1 for all cores.")
+    check_target(args.output, args.log)
+    check_target(args.report, args.log, args.output)
+    if args.report:
+        import_extra("matplotlib", "plot")
+
+
+def _fit(
+    args: argparse.Namespace, log: Log, rows: Array, groups: Array | None
+) -> Pipeline:
+    X, steps = take_rows(log.X, rows), []
+    if log.sheet is not None:
+        encoder = make_encoder(log.recipe)
+        X = encoder.fit_transform(X)
+        steps.append(("encoder", encoder))
+    search = skcrm.CRMClassifierCV(
+        n_jobs=args.n_jobs, random_state=args.seed, verbose=1
+    )
+    search.fit(X, log.feedback[rows], groups=None if groups is None else groups[rows])
+    return Pipeline([*steps, ("policy", search.best_estimator_)])
+
+
+def _describe_split(args: argparse.Namespace, n_held: int) -> str:
+    if args.time:
+        return f"Held out: the latest {n_held:,} rows by {args.time}"
+    how = f"in whole groups of {args.group}" if args.group else "at random"
+    return f"Held out: {n_held:,} rows, {how}"
