@@ -81,7 +81,9 @@ class IntervalRule:
         low, high = evidence.low, evidence.high
         if low == high:
             return Bounds(-np.inf, np.inf, "unbounded")
-        name = "beta" if self.name == "auto" else self.name
+        name = self.name
+        if name == "auto":
+            name, evidence = "beta", evidence.with_cautious_range()
         lower, upper = self._plain(name, evidence)
         if upper - lower < NEGLIGIBLE * (high - low):
             name = "beta"

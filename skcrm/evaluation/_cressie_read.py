@@ -41,11 +41,11 @@ def cressie_read_interval(
         return column_moments(scale * rows.scaled(columns), rows.repeats)
 
     moments = evidence.blocks.reduce(sums)
-    row_weight = scale * summary.max_row_weight
     bounds = []
-    for sign, loss in ((-1, evidence.low), (1, evidence.high)):
+    ends = evidence.low, evidence.high
+    for sign, loss, row_weight in zip((-1, 1), ends, evidence.row_weights, strict=True):
         fits = [
-            _regress(moments, n, weight, loss - centre, row_weight)
+            _regress(moments, n, weight, loss - centre, scale * row_weight)
             for weight in (0, max(max_weight, summary.max_weight))
         ]
         # The unseen row that helps is a heavy one exactly when weight is lacking.

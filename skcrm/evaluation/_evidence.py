@@ -1,6 +1,6 @@
 """One policy's estimate on one log, with all that an interval may ask for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,8 @@ from skcrm.evaluation._blocks import Blocks, Rows, pseudo_row
 from skcrm.evaluation._methods import Method
 from skcrm.evaluation._summary import Summary
 
-# With this many rows in one half of the losses' range, their row weights are known.
+# With this many rows, an extreme loss is taken for the end of the scale, and the row
+# weights in one half of the losses' range are taken as known.
 _ENOUGH_ROWS = 30
 
 
@@ -49,18 +50,41 @@ class Evidence:
         """The risk and its standard error."""
         return self.method.estimate(self.moments)
 
+    def with_cautious_range(self) -> "Evidence":
+        """Move each end of the losses' range out by a step, if few rows reach it.
+
+        A good policy's losses may lie beyond all that a poor logger has met. The
+        step is the gap to the next logged loss, as in Robson and Whitlock's estimate
+        of an endpoint. A given range is kept, and so is one of just two losses.
+        """
+        low, high = self.low, self.high
+        if self.is_range_given:
+            return self
+
+        def near_the_ends(rows: Rows) -> Array:
+            gaps = np.array([rows.losses - low, high - rows.losses])
+            is_end = gaps == 0
+            gaps[is_end] = np.inf
+            steps = gaps.min(axis=1, initial=np.inf)
+            return np.array([rows.counted(is_end).sum(axis=1), -steps])
+
+        counts, negated_steps = self.blocks.reduce(near_the_ends, _add_and_maximise)
+        is_open = (counts < _ENOUGH_ROWS) & (-negated_steps < high - low)
+        below, above = np.where(is_open, -negated_steps, 0).tolist()
+        return replace(self, low=low - below, high=high + above)
+
     def extreme_rows(self, weight: float) -> list[Rows]:
         """Return pseudo-rows of this weight, with the lowest and the highest loss."""
         model = self.summary.mean_loss
         return [
             pseudo_row(weight, loss, row_weight, model, model)
             for loss, row_weight in zip(
-                (self.low, self.high), self._row_weights, strict=True
+                (self.low, self.high), self.row_weights, strict=True
             )
         ]
 
     @cached_property
-    def _row_weights(self) -> list[float]:
+    def row_weights(self) -> list[float]:
         """The largest row weight that a low and a high loss may come with.
 
         Logs often keep every click and a few of the other rows. An imagined click
@@ -75,8 +99,9 @@ class Evidence:
             peaks = rows.scaled(halves).max(axis=1, initial=0)
             return np.array([rows.counted(halves).sum(axis=1), peaks])
 
-        def merge(one: Array, other: Array) -> Array:
-            return np.array([one[0] + other[0], np.maximum(one[1], other[1])])
-
-        counts, peaks = self.blocks.reduce(by_half, merge)
+        counts, peaks = self.blocks.reduce(by_half, _add_and_maximise)
         return np.where(counts >= _ENOUGH_ROWS, peaks, largest).tolist()
+
+
+def _add_and_maximise(one: Array, other: Array) -> Array:
+    return np.array([one[0] + other[0], np.maximum(one[1], other[1])])

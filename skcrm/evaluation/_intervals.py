@@ -10,6 +10,8 @@ from skcrm._risks.ratio_sum import ratio_sum_slopes
 from skcrm.evaluation._blocks import Rows, pseudo_row
 from skcrm.evaluation._evidence import Evidence
 
+# Up to this many effective events, a pseudo-row counts in full.
+_FEW_EVENTS = 10
 # How many of the bootstrap's counts are held at once.
 _DRAWS_AT_ONCE = 2**20
 # Stands in for an unbounded weight where infinity would give NaN.
@@ -26,16 +28,20 @@ def beta_interval(evidence: Evidence, tail: float) -> tuple[float, float]:
     """Return Beta quantiles, each after adding the row that would move it the most.
 
     For SNIPS that row has the largest weight and an extreme loss. With equal weights
-    and 0/1 losses, the result is close to the Clopper-Pearson interval.
+    and a few clicks, the result is close to the Clopper-Pearson interval. As events
+    accumulate, the row counts for less, or it would widen easy cases for nothing.
     """
     method, summary = evidence.method, evidence.summary
-    largest = summary.max_weight
+    largest, span = summary.max_weight, (evidence.low, evidence.high)
+    # Events are clicks, say, or whatever lies toward the rarer end of the range.
+    position = (evidence.estimate[0] - evidence.low) / (evidence.high - evidence.low)
+    events = summary.effective_sample_size * min(position, 1 - position)
+    count = np.sqrt(_FEW_EVENTS / max(events, _FEW_EVENTS))
     estimates = [
-        method.estimate(evidence.moments + method.moments(row))
+        method.estimate(evidence.moments + count * method.moments(row))
         for weight in (summary.min_weight, method.strongest_weight(largest))
         for row in evidence.extreme_rows(weight)
     ]
-    span = evidence.low, evidence.high
     return (
         _beta_quantile(*min(estimates), *span, tail),
         _beta_quantile(*max(estimates), *span, 1 - tail),

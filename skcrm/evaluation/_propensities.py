@@ -42,8 +42,8 @@ def estimate_propensities(
     """Estimate the probability with which each logged action was taken.
 
     Each row's probability comes from a model that never saw the row. The models are
-    then calibrated: a temperature and a share of uniform exploration are fitted to
-    the held-out predictions, by likelihood.
+    then calibrated: a temperature and a share of uniform exploration, and for a given
+    `estimator` the base rates too, are fitted to the held-out predictions.
 
     This is a last resort. It is right only if `X` holds everything that the logger
     looked at, and no interval allows for its error.
@@ -98,6 +98,7 @@ def estimate_propensities(
         scores = _linear_scores(numbers, codes, space, splits)
     else:
         scores = _classifier_scores(estimator, X, actions, space, splits)
+        scores = _rescale(scores, codes, space)
     propensities = _calibrate(scores, codes, space)
     if np.quantile(propensities, 0.1) > _DETERMINISTIC:
         warnings.warn(
@@ -180,6 +181,21 @@ def _classifier_scores(
             chances[space.take(test)[1]] = table
     chances = chances.clip(_DOUBT, 1 - _DOUBT)
     return logit(chances) if isinstance(space, Multilabel) else np.log(chances)
+
+
+def _rescale(scores: Array, codes: Array, space: ActionSpace) -> Array:
+    """Fit one slope, and an offset a column, so that the base rates come out right."""
+
+    def objective(coef: Array) -> tuple[float, Array]:
+        slope, offsets = coef[0], coef[1:]
+        fits, slopes = space.log_likelihood(slope * scores + offsets, codes)
+        gradient = np.append(-np.sum(slopes * scores), offsets - slopes.sum(axis=0))
+        return (offsets @ offsets / 2 - fits.sum()) / len(codes), gradient / len(codes)
+
+    start = np.zeros(1 + space.n_columns)
+    bounds = [(0, None)] + [(None, None)] * space.n_columns
+    coef = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return coef[0] * scores + coef[1:]
 
 
 def _calibrate(scores: Array, codes: Array, space: ActionSpace) -> Array:

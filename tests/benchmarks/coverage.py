@@ -61,6 +61,14 @@ class World:
         return chances, Feedback(actions, losses, self.logger.flat[cells], row_weight)
 
 
+#: The policy gives 5% to an action that is never logged, and that always gets a click.
+UNSEEN = World(
+    logger=np.array([[0.2, 0.8, 0]]),
+    policy=np.array([[0.9, 0.05, 0.05]]),
+    means=np.array([[0.02, 0.02, 1]]),
+)
+
+
 def label_sets(n_labels):
     return (np.arange(2**n_labels)[:, None] >> np.arange(n_labels)) & 1
 
@@ -149,16 +157,16 @@ def measure_coverage(world, n_rows, n_logs, seed=0, **options):
         result = _or_none(estimate_risk, chances, feedback, **options)
         if result is not None:
             margin = 1.959964 * result.std_error
-            width = (result.upper - result.lower) / (2 * margin) if margin else np.inf
-            # As many plain events would give this relative error.
-            events = (result.risk / result.std_error) ** 2 if margin else 0
+            width = result.upper - result.lower
+            width = width / (2 * margin) if margin > 1e-6 else np.inf
+            events = result.effective_sample_size * abs(result.risk)
             covers = result.lower <= truth <= result.upper
             found.append((covers, abs(result.risk - truth) <= margin, width, events))
     covers, normal, widths, events = np.transpose(found)
     return {
         "coverage": covers.mean(),
         "normal": normal.mean(),
-        "width": np.median(widths),
+        "width": np.quantile(widths, 0.5, method="lower"),
         "events": np.median(events),
         "refused": 1 - len(found) / n_logs,
     }
@@ -199,6 +207,13 @@ def main():
             shares = f"{got['coverage']:.1%}", f"{got['normal']:.1%}"
             sizes = f"{got['width']:.2f}", f"{got['events']:,.0f}"
             _row(name, f"{n:,}", *shares, *sizes, f"{got['refused']:.1%}")
+    _table("An action that is never logged", "Rows", "Default", "`max_weight=np.inf`")
+    for n in SIZES:
+        both = [
+            measure_coverage(UNSEEN, n, args.logs, args.seed, max_weight=limit)
+            for limit in (None, np.inf)
+        ]
+        _row(f"{n:,}", *(f"{got['coverage']:.1%}" for got in both))
     columns = "Better", "Worse", "Any verdict, plain interval"
     for title, worlds in (("An equal policy", equal), ("A better policy", better)):
         _table(title, "Setting", "Rows", "True difference", *columns)

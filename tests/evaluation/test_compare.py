@@ -1,0 +1,90 @@
+import json
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from skcrm.evaluation import compare, estimate_risk
+from skcrm.exceptions import OverlapWarning
+from tests.benchmarks.coverage import make_worlds, measure_verdicts
+from tests.evaluation.logs import METHODS, SPACES, from_weights, make_log
+
+_, EQUAL, BETTER = make_worlds()
+
+
+@pytest.mark.parametrize("name", EQUAL)
+def test_an_equal_policy_rarely_gets_a_verdict(name):
+    found = measure_verdicts(EQUAL[name], 2000, n_logs=100)
+    assert max(found["better"], found["worse"]) <= 0.05
+
+
+@pytest.mark.parametrize("name", BETTER)
+def test_a_better_policy_is_found(name):
+    assert measure_verdicts(BETTER[name], 2000, n_logs=40)["better"] >= 0.9
+
+
+@pytest.mark.parametrize("space", SPACES)
+@pytest.mark.parametrize("method", ["ips", "snips", "sndr"])
+def test_the_baseline_is_the_mean_loss(space, method):
+    log = make_log(space)[:3]
+    result = compare(*log, method=method)
+    risk = estimate_risk(*log, method=method).risk
+    assert result.difference == approx(risk - log[2].losses.mean())
+    assert (result.verdict, result.rows_needed) == ("better", None)
+
+
+def test_pairing_cancels_shared_noise():
+    policy, X, feedback, *_ = make_log()
+    softer = 0.95 * policy + 0.05 / 3
+    result = compare(policy, X, feedback, baseline=softer, method="ips")
+    gaps = 3 * (policy - softer)[np.arange(1500), feedback.actions] * feedback.losses
+    assert result.std_error == approx(gaps.std(ddof=1) / np.sqrt(1500))
+    assert result.verdict == "better"
+    assert result.policy.upper > result.baseline.lower
+    mirrored = compare(softer, X, feedback, baseline=policy, method="ips")
+    assert mirrored.verdict == "worse"
+    assert (mirrored.lower, mirrored.upper) == approx((-result.upper, -result.lower))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_policy_does_not_beat_itself(method):
+    policy, X, feedback, *_ = make_log(n_rows=200)
+    result = compare(policy, X, feedback, baseline=policy * (1 - 1e-15), method=method)
+    assert (result.verdict, result.rows_needed) == ("inconclusive", None)
+
+
+def test_greedy_applies_to_each_side_on_its_own():
+    policy, X, feedback, *_ = make_log()
+    log = policy, X, feedback
+    assert compare(*log, baseline=policy, greedy=True).verdict == "better"
+    assert compare(*log, baseline=policy, baseline_greedy=True).verdict == "worse"
+
+
+def test_the_rows_needed_do_settle_it():
+    log = from_weights([0.5, 1.5] * 200, [-1] * 80 + [0, -1] * 8 + [0] * 304)
+    result = compare(*log)
+    assert result.verdict == "inconclusive"
+    assert f"about {result.rows_needed:,} rows" in str(result)
+    growth = result.rows_needed / 400
+    assert compare(*log, sample_weight=growth).verdict == "better"
+    assert compare(*log, sample_weight=growth / 4).verdict == "inconclusive"
+    assert json.loads(json.dumps(result.to_dict()))["policy"]["n_rows"] == 400
+
+
+def test_unseen_actions_block_a_verdict():
+    log = from_weights([0.2, 0.0] * 500, [0, 1] * 500)
+    with pytest.warns(OverlapWarning, match="below 1"):
+        result = compare(*log)
+    assert result.difference == approx(-0.5)
+    assert (result.verdict, result.rows_needed) == ("inconclusive", None)
+
+
+def test_no_click_is_inconclusive():
+    with pytest.warns(OverlapWarning, match="loss_range"):
+        result = compare(*from_weights([0.5, 1.5] * 100, np.zeros(200)))
+    assert (result.verdict, result.upper) == ("inconclusive", np.inf)
+
+
+def test_a_baseline_with_no_overlap_is_named():
+    with pytest.raises(ValueError, match="No overlap: the baseline"):
+        compare(*make_log()[:3], baseline=np.zeros(1500))
