@@ -24,9 +24,9 @@ from skcrm._training.terms.counterfactual import Counterfactual
 from skcrm._training.threads import block_threads
 from skcrm.exceptions import OverlapWarning
 
-# What alpha="auto" stands for, times the number of rows.
-_TOWARD_START = 10.0
-_TOWARD_ZERO = 0.1
+# What alpha="auto" stands for, in units of (choices + 1) / rows.
+_TOWARD_START = 2.0
+_TOWARD_ZERO = 0.05
 
 
 class CounterfactualLearner(LogLearner, PenalisedPolicy):
@@ -47,7 +47,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         fit_intercept: bool = True,
         solver: str = "lbfgs",
         max_iter: int = 1000,
-        tol: float = 1e-5,
+        tol: float = 1e-3,
         batch_size: int = 256,
         learning_rate: float = 0.5,
         warm_start: bool = False,
@@ -150,7 +150,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
             stream.follow_risk(
                 self._risk(stream.n_rows, stream.mass),
                 self._risk_rows(problem, summary),
-                partial(self._risk_penalty, stream.n_rows, stream.units),
+                partial(self._risk_penalty, problem, stream.n_rows, stream.units),
             )
             self._store_stream(problem, stream)
             self._store_overlap(problem, stream.coef)
@@ -165,7 +165,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
     def _fit_problem(self, problem: Problem) -> None:
         start = self._start(problem)
         risk = self._risk(problem.n_rows, problem.mass)
-        penalty = self._risk_penalty(problem.n_rows, problem.units, start)
+        penalty = self._risk_penalty(problem, problem.n_rows, problem.units, start)
         rows = self._risk_rows(problem, problem.losses)
         self._store_overlap(
             problem, self._minimise(problem, risk, rows, penalty, start)
@@ -175,7 +175,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         if self.init == "zeros":
             return problem.zeros()
         rows = self._rows_to_imitate(problem, problem.losses)
-        return imitate(problem, rows, replace(self._method(), max_iter=200, verbose=0))
+        return imitate(problem, rows, self._method().for_start())
 
     def _rows_to_imitate(self, problem: Problem, losses: LossSummary) -> Rows:
         return problem.rows if self.init == "logger" else by_gain(problem.rows, losses)
@@ -188,9 +188,12 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         """Return the rows with the losses that the risk is taken of."""
         return problem.rows.transform(partial(_standardise, losses))
 
-    def _risk_penalty(self, n_rows: float, units: Array, start: Array) -> Penalty:
+    def _risk_penalty(
+        self, problem: Problem, n_rows: float, units: Array, start: Array
+    ) -> Penalty:
         strength = _TOWARD_START if self.penalty == "l2" else _TOWARD_ZERO
-        return self._penalty(strength / n_rows, units, start)
+        auto = strength * (problem.space.n_choices + 1) / n_rows
+        return self._penalty(auto, units, start)
 
     def _store_overlap(self, problem: Problem, coef: Array) -> None:
         self.mean_weight_, self.effective_sample_size_ = measure_overlap(problem, coef)

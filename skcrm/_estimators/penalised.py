@@ -60,9 +60,13 @@ class PenalisedPolicy(LinearPolicy):
         return self._stochastic(check_random_state(self.random_state))
 
     def _stochastic(self, rng: np.random.RandomState) -> Stochastic:
-        limits = self.max_iter, self.tol
         return Stochastic(
-            *limits, self.batch_size, self.learning_rate, rng, self.verbose
+            self.max_iter,
+            self.tol,
+            self.verbose,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            rng=rng,
         )
 
     def _penalty(

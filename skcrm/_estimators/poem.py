@@ -18,7 +18,7 @@ _INIT = """init : {"auto", "logger", "zeros"}, default="auto"
         uniform policy. ``penalty=None, init="zeros"`` is the paper's method."""
 
 
-@with_shared_docs(init=_INIT, tol="1e-5")
+@with_shared_docs(init=_INIT, tol="1e-3")
 class NormPOEMClassifier(CounterfactualLearner):
     """Learn a policy from a log by minimising its self-normalised risk.
 
@@ -60,7 +60,7 @@ class NormPOEMClassifier(CounterfactualLearner):
     __module__ = "skcrm"
 
 
-@with_shared_docs(init=_INIT, tol="1e-5")
+@with_shared_docs(init=_INIT, tol="1e-3")
 class POEMClassifier(CounterfactualLearner):
     """Learn a policy from a log by minimising its importance-weighted risk.
 
@@ -106,7 +106,7 @@ class POEMClassifier(CounterfactualLearner):
         fit_intercept: bool = True,
         solver: str = "lbfgs",
         max_iter: int = 1000,
-        tol: float = 1e-5,
+        tol: float = 1e-3,
         batch_size: int = 256,
         learning_rate: float = 0.5,
         warm_start: bool = False,

@@ -14,7 +14,7 @@ class Multilabel(ActionSpace):
     """Codes are an int8 matrix: −1 for a label that is set, +1 for one that is not."""
 
     def __init__(self, n_labels: int) -> None:
-        self.n_columns = n_labels
+        self.n_columns = self.n_choices = n_labels
         self.classes = np.arange(n_labels)
 
     def encode(self, actions: Array) -> Array:

@@ -19,6 +19,8 @@ class ActionSpace(ABC):
 
     #: The number of columns of the scores.
     n_columns: int
+    #: How many independent choices make up one action.
+    n_choices = 1
     #: What a classifier over this space calls `classes_`.
     classes: Array
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._policies import ActionSpace
 from skcrm._training.block import Block
 from skcrm._training.methods import Method
 from skcrm._training.penalties.l2 import L2
@@ -15,8 +16,14 @@ from skcrm._training.rows import Rows
 from skcrm._training.summary import LossSummary
 from skcrm._training.terms.likelihood import Likelihood
 
-#: The penalty of a start, times its rows' effective number.
-START_PENALTY = 0.1
+
+def start_penalty(space: ActionSpace, effective_rows: float) -> float:
+    """Return the L2 factor of a start.
+
+    A policy's weights are products over its choices, so with many labels a little
+    overfitting in each makes them explode. The penalty grows to match.
+    """
+    return 0.1 * (space.n_choices + 1) / effective_rows
 
 
 def by_gain(rows: Rows, losses: LossSummary) -> Rows:
@@ -44,12 +51,12 @@ def imitate(
     problem: Problem,
     rows: Rows,
     method: Method,
-    strength: float = START_PENALTY,
+    strength: float = 1.0,
     start: Array | None = None,
 ) -> Array:
     """Return the policy that makes the actions of the weighted `rows` likeliest."""
     mass, effective_rows = mass_and_effective_rows(rows)
-    penalty = L2(strength / effective_rows, problem.units)
+    penalty = L2(strength * start_penalty(problem.space, effective_rows), problem.units)
     start = problem.zeros() if start is None else start
     return problem.minimise(Likelihood(mass), rows, penalty, start, method).coef
 

@@ -1,7 +1,7 @@
 """The two ways to minimise an objective plus a penalty."""
 
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -11,23 +11,30 @@ from skcrm._training.coordinates import Coordinates
 from skcrm._training.objective import Objective
 from skcrm._training.penalties import Penalty
 from skcrm._training.rows import LocalRows
-from skcrm._training.solvers import Solution, lbfgs, report
+from skcrm._training.solvers import Solution, is_small_gain, lbfgs, report
 from skcrm._training.solvers.adagrad import AdaGrad
 from skcrm._training.summary import Geometry
 
 # Epochs without a gain after which the stochastic method stops.
 _PATIENCE = 3
-# The least gain that an epoch's noise lets one see.
+# The least relative gain that an epoch's noise lets one see.
 _LEAST_EPOCH_GAIN = 1e-3
 
 
 @dataclass(frozen=True)
-class FullBatch:
-    """Preconditioned L-BFGS on all rows."""
-
-    max_iter: int
-    tol: float
+class _Limits:
+    max_iter: int = 200
+    tol: float = 1e-3
     verbose: int = 0
+
+    def for_start(self) -> Self:
+        """Return the method with fixed limits, since a start is part of the objective."""
+        return replace(self, **vars(_Limits()))
+
+
+@dataclass(frozen=True)
+class FullBatch(_Limits):
+    """Preconditioned L-BFGS on all rows."""
 
     def minimise(
         self,
@@ -59,16 +66,13 @@ class FullBatch:
         return solution._replace(coef=coordinates.to_coef(solution.coef))
 
 
-@dataclass(frozen=True)
-class Stochastic:
+@dataclass(frozen=True, kw_only=True)
+class Stochastic(_Limits):
     """AdaGrad on mini-batches, with the term's slopes refreshed once an epoch."""
 
-    max_iter: int
-    tol: float
     batch_size: int
     learning_rate: float
     rng: np.random.RandomState
-    verbose: int = 0
 
     def minimise(
         self,
@@ -93,7 +97,7 @@ class Stochastic:
             if penalty.kinks is not None:
                 value += (penalty.kinks * np.abs(state.coef[:-1])).sum()
             report(self.verbose, epoch, value)
-            is_idle = not best_value - value > max(self.tol, _LEAST_EPOCH_GAIN)
+            is_idle = is_small_gain(best_value, value, max(self.tol, _LEAST_EPOCH_GAIN))
             n_idle = n_idle + 1 if is_idle else 0
             if value < best_value:
                 best_value, best = value, state.coef.copy()

@@ -21,7 +21,7 @@ from skcrm._training.problem import Problem
 from skcrm._training.rows import LocalRows
 from skcrm._training.terms.squares import SquaredError
 
-_METHOD = FullBatch(max_iter=100, tol=1e-5)
+_METHOD = FullBatch(max_iter=100, tol=1e-4)
 _PENALTY_STEP = 10**0.5
 _MOST_PENALTIES = 16
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from skcrm._base.typing import Array, Seed
-from skcrm._training.imitation import START_PENALTY
+from skcrm._training.imitation import start_penalty
 from skcrm._training.methods import Stochastic
 from skcrm._training.objective import Objective
 from skcrm._training.penalties import Penalty
@@ -96,7 +96,7 @@ class Stream:
         if self._state["continues"]:
             return
         before = self.start.copy()
-        penalty = L2(START_PENALTY / self.n_rows, self.units)
+        penalty = L2(start_penalty(self._problem.space, self.n_rows), self.units)
         term = Likelihood(self._problem.mass)
         self._step("start", term, rows, penalty, term.fixed_slopes)
         self._state["policy"]["coef"] += self.start - before

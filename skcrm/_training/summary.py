@@ -161,7 +161,9 @@ def _column_sums(block: Block) -> tuple[Extremes, Array, Array, float]:
     if not block.is_sparse:
         X = X.astype(np.float64, copy=False)
         return Extremes(X.min(0), X.max(0)), mass @ X, mass @ (X != 0), mass.sum()
-    indices, data = X.indices.astype(np.intp), X.data.astype(np.float64, copy=False)
+    # The view gives an unpickled array the dtype object that ufunc.at is quick with.
+    data = X.data.astype(np.float64, copy=False).view(np.float64)
+    indices = X.indices.astype(np.intp)
     is_full = np.bincount(indices, minlength=X.shape[1]) == X.shape[0]
     low, high = np.where(is_full, np.inf, 0), np.where(is_full, -np.inf, 0)
     np.minimum.at(low, indices, data)

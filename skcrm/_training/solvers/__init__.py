@@ -14,6 +14,12 @@ class Solution(NamedTuple):
     converged: bool
 
 
+def is_small_gain(before: float, after: float, tol: float) -> bool:
+    """Tell whether a value fell by no more than the share `tol` of itself."""
+    # A value that tends to 0 would never meet a purely relative tolerance.
+    return not before - after > tol * max(abs(after), 0.01)
+
+
 def report(verbose: int, iteration: int, value: float) -> None:
     """Print an iteration's objective to standard error, if asked to."""
     if verbose:

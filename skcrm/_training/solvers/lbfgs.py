@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._training.solvers import Solution, report
+from skcrm._training.solvers import Solution, is_small_gain, report
 
 Function: TypeAlias = Callable[[Array], tuple[float, Array]]
 
@@ -39,8 +39,8 @@ def minimise(
 ) -> Solution:
     """Minimise ``function(x) + kinks · |x|``, from `x`.
 
-    It is done when two steps in a row gain at most `tol`, or when no step gains.
-    With `kinks` it is OWL-QN (Andrew and Gao, 2007).
+    It is done when two steps in a row gain at most `tol` of the value, or when no
+    step gains. With `kinks` it is OWL-QN (Andrew and Gao, 2007).
     """
 
     def evaluate(x: Array) -> _Point:
@@ -59,7 +59,8 @@ def minimise(
             history.size = 0
             continue
         history.add(point, found)
-        n_small = n_small + 1 if point.value - found.value <= tol else 0
+        is_small = is_small_gain(point.value, found.value, tol)
+        n_small = n_small + 1 if is_small else 0
         point = found
         report(verbose, iteration, point.value)
         if n_small == _PATIENCE:
