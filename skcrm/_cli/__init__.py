@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OSError, ImportError, MemoryError) as error:
         say(f"skcrm: error: {_in_flags(_describe(error))}")
         return 2
     return status
@@ -72,6 +72,8 @@ def _make_parser() -> argparse.ArgumentParser:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}."
+    if isinstance(error, MemoryError):
+        return f"Out of memory. Use fewer rows, features or --n-bits. {error}"
     return str(error)
 
 

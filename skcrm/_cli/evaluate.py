@@ -8,7 +8,7 @@ from typing import Any
 from skcrm._cli import flags
 from skcrm._cli.features import Unseen
 from skcrm._cli.logs import read_like
-from skcrm._cli.models import MODEL_HELP, load_model
+from skcrm._cli.models import MODEL_HELP, begins_with_own_log, load_model
 from skcrm._cli.output import add_json_flag, print_result
 from skcrm.evaluation import Comparison, compare
 from skcrm.exceptions import OverlapWarning
@@ -39,6 +39,12 @@ def run(args: argparse.Namespace) -> None:
     """Print the verdict."""
     model, recipe = load_model(args.model)
     (log,) = read_like(args, recipe, feedback=True)
+    if begins_with_own_log(log.feedback, recipe):
+        warnings.warn(
+            f"The first {recipe['n_rows']:,} rows of {args.log} are those that the "
+            "model learned from, so the verdict flatters it. Use only later rows.",
+            stacklevel=1,
+        )
     unseen = Unseen(model, recipe)
     unseen.add(log.X)
     fields = {"log": log.fields(), "unseen": unseen.report()}
@@ -51,7 +57,17 @@ def run(args: argparse.Namespace) -> None:
 def judge(model: Any, X: Any, feedback: Any, **settings: Any) -> Comparison:
     """Compare with the logger. The result's notes say what a warning would."""
     with warnings.catch_warnings(action="ignore", category=OverlapWarning):
-        return compare(model, X, feedback, **settings)
+        try:
+            return compare(model, X, feedback, **settings)
+        except ValueError as error:
+            if not str(error).startswith("No overlap"):
+                raise
+            # The library's remedies are settings that the commands do not have.
+            raise ValueError(
+                "No overlap: the policy almost never takes the actions of the "
+                f"{len(feedback):,} rows that should judge it. Log more rows, with "
+                "more exploration, and name the actions alike throughout."
+            ) from error
 
 
 def explain_risk(is_reward: bool) -> list[str]:

@@ -94,7 +94,7 @@ def run(args: argparse.Namespace) -> None:
     remarks = explain_risk(args.reward is not None)
     if groups is not None:
         remarks.append("The intervals take the rows of a group to be independent.")
-    save_model(model, log.recipe, args.output)
+    save_model(model, log.recipe, log.feedback, args.output)
     if args.report:
         write_page(args, report, lines, result, remarks, (model, X, feedback))
     fields = {

@@ -1,5 +1,7 @@
 """Saved models: plain pipelines, with the recipe of their log as plain data."""
 
+import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +9,16 @@ import joblib
 from sklearn.pipeline import Pipeline
 
 from skcrm._base.files import atomic_path
+from skcrm._logs import Feedback
 
 MODEL_HELP = "a model from skcrm learn; loading runs code, so use only one you trust"
 
 
-def save_model(model: Pipeline, recipe: dict[str, Any], path: Path) -> None:
-    """Write a fitted pipeline, which remembers how its log was read."""
-    model.skcrm_log_ = recipe
+def save_model(
+    model: Pipeline, recipe: dict[str, Any], feedback: Feedback, path: Path
+) -> None:
+    """Write a fitted pipeline, which remembers its log and how that was read."""
+    model.skcrm_log_ = recipe | {"n_rows": len(feedback), "digest": _digest(feedback)}
     with atomic_path(path) as scratch:
         # Hashed features leave most coefficients at 0.
         joblib.dump(model, scratch, compress=3)
@@ -35,3 +40,15 @@ def load_model(path: Path) -> tuple[Pipeline, dict[str, Any]]:
             "log. Use it from Python, with skcrm.io."
         )
     return model, model.skcrm_log_
+
+
+def begins_with_own_log(feedback: Feedback, recipe: dict[str, Any]) -> bool:
+    """Tell whether this is the log that a model learned from, perhaps grown since."""
+    return _digest(feedback[: recipe["n_rows"]]) == recipe["digest"]
+
+
+def _digest(feedback: Feedback) -> str:
+    columns = feedback.actions, feedback.losses, feedback.propensities
+    return hashlib.sha256(
+        json.dumps([c.tolist() for c in columns]).encode()
+    ).hexdigest()

@@ -21,7 +21,7 @@ from skcrm._cli.models import MODEL_HELP, load_model
 from skcrm._cli.output import check_target, say
 from skcrm._policies.classifier import sample_actions
 from skcrm.io import _cells
-from skcrm.io._columns import holds_numbers
+from skcrm.io._columns import ColumnReader, holds_numbers
 from skcrm.io._header import matches
 
 _CHUNK_SIZE = 20_000
@@ -124,7 +124,9 @@ class _Writer:
             *recipe.get("action", ["action"]),
             recipe.get("propensity", "propensity"),
         ]
-        self.decimal = first.decimal or "."
+        marks = ColumnReader(first.decimal, {})
+        marks.find_decimal(sheet.columns if sheet is not None and sheet.is_text else ())
+        self.decimal = marks.decimal or "."
         self.known = [] if sheet is None else sheet.names
         self.kept = list(range(len(self.known)))
         separator = "," if sheet is None or sheet.separator != ";" else ";"

@@ -34,13 +34,7 @@ class Numbers(NamedTuple):
 def as_text(column: Any) -> Any:
     """Return any column as strings, with whole numbers written as such."""
     pa, pc = _arrow()
-    if hasattr(column, "iloc"):
-        try:
-            column = pa.array(column, from_pandas=True)
-        except pa.ArrowException:  # Python objects of several types.
-            column = pa.array(column.map(str).where(column.notna()), from_pandas=True)
-    if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
+    column = _as_arrow(column)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     try:
@@ -48,6 +42,13 @@ def as_text(column: Any) -> Any:
     except pa.ArrowException:  # Lists, records and raw bytes.
         texts = [None if value is None else str(value) for value in column.to_pylist()]
         return pa.array(texts, pa.large_string())
+
+
+def stores_text(column: Any) -> bool:
+    """Tell whether a column's values, or its categories, are stored as strings."""
+    pa, _ = _arrow()
+    kind = _as_arrow(column).type
+    return "string" in str(kind.value_type if pa.types.is_dictionary(kind) else kind)
 
 
 def tidy(column: Any) -> Any:
@@ -79,6 +80,13 @@ def has(column: Any, pattern: str) -> Array:
     return found.to_numpy(zero_copy_only=False)
 
 
+def without_gaps(column: Any) -> Any:
+    """Return the cells that are neither empty nor a word for a missing number."""
+    pa, pc = _arrow()
+    is_gap = pc.is_in(pc.ascii_lower(column), pa.array(_GAPS, column.type))
+    return column.filter(pc.and_(column.is_valid(), pc.invert(is_gap)))
+
+
 def is_code(column: Any) -> Array:
     """Tell which cells are digits that a float would spoil, like 007 or a long id."""
     return has(column, r"^(0\d+|[1-9]\d{15,})$")
@@ -101,6 +109,22 @@ def read_numbers(column: Any, decimal: str, *, yes_no: bool = False) -> Numbers:
     values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
     is_bad |= np.isinf(values)
     return Numbers(np.where(is_bad, np.nan, values), is_bad)
+
+
+def _as_arrow(column: Any) -> Any:
+    pa, _ = _arrow()
+    if hasattr(column, "iloc"):
+        try:
+            column = pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # Python objects of several types.
+            column = pa.array(column.map(str).where(column.notna()), from_pandas=True)
+    if isinstance(column, pa.ChunkedArray):
+        # Plain strings cannot pass 2 GB in one piece.
+        is_small = pa.types.is_string(column.type)
+        column = (
+            column.cast(pa.large_string()) if is_small else column
+        ).combine_chunks()
+    return column
 
 
 def _number_pattern(decimal: str) -> str:

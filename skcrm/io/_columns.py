@@ -63,9 +63,8 @@ class ColumnReader:
             sheet.refuse(row, name, "the action is missing. Remove the row.")
         is_whole = _cells.has(cells, r"^(0|-?[1-9]\d{0,17})([.,]00?)?$")
         if name not in self.is_text:
-            is_typed_text = not (
-                sheet.is_text or holds_numbers(sheet.columns[position])
-            )
+            stored = sheet.columns[position]
+            is_typed_text = not sheet.is_text and _cells.stores_text(stored)
             if not is_typed_text:
                 is_nan = _cells.has(cells, r"(?i)^(nan|null|#?n/?a|<na>|\\n)$")
                 if is_whole.any() and is_nan.any() and (is_whole | is_nan).all():
@@ -107,12 +106,11 @@ class ColumnReader:
         return values
 
     def _is_mostly_text(self, cells: Any) -> bool:
-        filled = cells.drop_null()
+        filled = _cells.without_gaps(cells)
         sample = filled[:: max(len(filled) // _SAMPLE, 1)]
         # With either mark, so that numbers in the wrong one are refused.
         point, comma = (_cells.read_numbers(sample, mark) for mark in ".,")
-        is_number = ~(np.isnan(point.values) & np.isnan(comma.values))
-        if (point.is_bad & comma.is_bad).sum() > is_number.sum():
+        if 2 * (point.is_bad & comma.is_bad).sum() > len(sample):
             return True
         # Among fractions, a long run of digits is a number like the others.
         is_code = _cells.is_code(filled).any()

@@ -164,6 +164,11 @@ class Collector:
         self, X: Any, available: list[Sequence[int]], n_actions: int
     ) -> Candidates:
         """Make a candidate of each available action, known only by its number."""
+        if n_actions > MAX_ACTIONS:
+            raise ValueError(
+                f"{self.faults.name} lists available actions, and numbers one of them "
+                f"{n_actions:,}. Number them from 1 to at most {MAX_ACTIONS:,}."
+            )
         everything = np.arange(1, n_actions + 1)
         offers = [listed or everything for listed in available]
         counts = np.array([len(offer) for offer in offers])

@@ -1,6 +1,7 @@
 """Every kind of table as a stream of sheets: named Arrow columns, not yet read."""
 
 import csv
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -60,6 +61,11 @@ def _from_source(
     elif hasattr(source, "to_arrow") and hasattr(source, "columns"):
         table = source.to_arrow()
         yield from _from_arrow(table.to_batches(), _FRAME, size)
+    elif not isinstance(source, str | os.PathLike):
+        raise ValueError(
+            "source must be the path of a file, or a pandas or polars DataFrame; got "
+            f"{type(source).__name__}."
+        )
     else:
         name = name_of(source)
         with open_bytes(source) as stream:

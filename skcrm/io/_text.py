@@ -59,9 +59,10 @@ def open_bytes(path: FilePath) -> Iterator[Any]:
 
 def read_lines(stream: Any, name: str, encoding: str | None = None) -> Lines:
     """Yield each line with its number. Pass it through `clean` before use."""
+    errors = "strict" if encoding else "surrogateescape"
     encoding = encoding or _tell_encoding(stream.peek(64)[:64])
     try:
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
+        text = io.TextIOWrapper(stream, encoding, errors)
     except LookupError:
         raise ValueError(
             f"encoding must name a text encoding, such as 'cp1251'; got {encoding!r}."

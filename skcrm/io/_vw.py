@@ -140,19 +140,18 @@ def _blocks(lines: Iterable[_Line | None]) -> Iterator[Iterator[_Line]]:
 
 
 def _read_rows(lines: Iterable[_Line], collector: Collector) -> Iterator[Decision]:
-    n_actions = collector.n_actions or MAX_ACTIONS
     for number, head, features in lines:
         try:
             if isinstance(head, LineError):
                 raise head
-            available = _available(head, n_actions)
+            available = _available(head, collector.n_actions)
         except LineError as error:
             collector.faults.reject(number, error)
         else:
             yield Decision(number, head.label, features, (), available)
 
 
-def _available(head: Head, n_actions: int) -> tuple[int, ...]:
+def _available(head: Head, n_actions: int | None) -> tuple[int, ...]:
     """Return the actions that a ``--cb`` line offers, or nothing if it offers all."""
     if head.is_shared:
         raise LineError(
@@ -165,7 +164,7 @@ def _available(head: Head, n_actions: int) -> tuple[int, ...]:
             "with one line a row, actions count from 1; got 0. Add 1 to every "
             "action or, if rows are blocks, pass adf=True.",
         )
-    if actions and actions[-1] > n_actions:
+    if n_actions and actions and actions[-1] > n_actions:
         raise LineError(
             "bad action", f"got {actions[-1]}, but the largest is {n_actions:,}."
         )

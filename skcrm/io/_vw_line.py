@@ -97,7 +97,7 @@ def _parse_entry(word: bytes, words: list[bytes]) -> tuple[int, list[float]]:
     try:
         if (
             action.isdigit()
-            and len(action) < 19
+            and len(action) < 16
             and len(numbers) <= 2
             and _UNDERSCORE not in word
         ):

@@ -127,6 +127,19 @@ def test_a_frame_keeps_its_types_and_index_and_is_not_changed():
         read_table(frame.assign(p=[0.5, None]), **ROLES)
 
 
+@pytest.mark.parametrize("dtype", ["category", "object", "Int64"])
+def test_numbered_actions_stay_numbers_in_any_container(dtype):
+    frame = pd.DataFrame({"offer": pd.Series([1, 2], dtype=dtype), "sale": 0, "p": 1})
+    assert read_table(frame, **ROLES)[1].actions.tolist() == [1, 2]
+
+
+def test_a_rare_category_among_words_for_nothing(save):
+    rows = ["None,1,0,1"] * 3000
+    rows[1] = "gold,1,0,1"
+    X, _ = read_table(save("\n".join(["card,offer,sale,p", *rows])), **ROLES)
+    assert X["card"][:2].tolist() == ["None", "gold"]
+
+
 def test_codes_stay_text_and_numbers_become_numbers(save):
     path = save(
         "zip,key,flag,store,offer,sale,p\n"

@@ -207,6 +207,9 @@ def test_chunks_come_before_the_rest_is_read(save):
 
 
 def test_limits(save):
+    assert read_vw(save("12345678901:0:1 | a"))[1].actions == 12345678901
+    with pytest.raises(ValueError, match="at most 100,000"):
+        read_vw(save("12345678901:0:1 2 | a"))
     with pytest.raises(ValueError, match="line 2 is longer than the limit"):
         read_vw(save(b"1:0:1 | a\n" + b"a" * (2**24 + 1)), on_error="skip")
     words = " ".join(f"w{i}" for i in range(8000))
