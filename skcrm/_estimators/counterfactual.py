@@ -14,7 +14,7 @@ from skcrm._estimators.from_log import LOG_METADATA, LogLearner
 from skcrm._estimators.inputs import check_rows, unpack_log
 from skcrm._estimators.penalised import PenalisedPolicy
 from skcrm._training.block import Block
-from skcrm._training.imitation import by_gain, imitate
+from skcrm._training.imitation import by_gain, copy_logger, imitate_gains
 from skcrm._training.overlap import describe_poor_overlap, measure_overlap
 from skcrm._training.penalties import Penalty
 from skcrm._training.problem import Problem
@@ -174,8 +174,8 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
     def _start(self, problem: Problem) -> Array:
         if self.init == "zeros":
             return problem.zeros()
-        rows = self._rows_to_imitate(problem, problem.losses)
-        return imitate(problem, rows, self._method().for_start())
+        imitation = copy_logger if self.init == "logger" else imitate_gains
+        return imitation(problem, self._method().for_start())
 
     def _rows_to_imitate(self, problem: Problem, losses: LossSummary) -> Rows:
         return problem.rows if self.init == "logger" else by_gain(problem.rows, losses)

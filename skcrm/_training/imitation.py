@@ -16,6 +16,8 @@ from skcrm._training.rows import Rows
 from skcrm._training.summary import LossSummary
 from skcrm._training.terms.likelihood import Likelihood
 
+_LOGGER_STRENGTHS = (300, 30, 3, 0.3)
+
 
 def start_penalty(space: ActionSpace, effective_rows: float) -> float:
     """Return the L2 factor of a start.
@@ -59,6 +61,37 @@ def imitate(
     penalty = L2(strength * start_penalty(problem.space, effective_rows), problem.units)
     start = problem.zeros() if start is None else start
     return problem.minimise(Likelihood(mass), rows, penalty, start, method).coef
+
+
+def imitate_gains(problem: Problem, method: Method) -> Array:
+    """Return the policy that imitates the logged actions as far as they did well."""
+    rows = by_gain(problem.rows, problem.losses)
+    return problem.once("gains", partial(imitate, problem, rows, method))
+
+
+def copy_logger(problem: Problem, method: Method) -> Array:
+    """Return a linear copy of the logger.
+
+    The propensities tell how good a copy is without any held-out rows: the penalty
+    is lowered for as long as the copy's probabilities come closer to them.
+    """
+
+    def fit() -> Array:
+        best_error, best = np.inf, problem.zeros()
+        for strength in _LOGGER_STRENGTHS:
+            coef = imitate(problem, problem.rows, method, strength, best)
+            error = problem.rows.reduce(partial(_log_error, coef.astype(problem.dtype)))
+            if error >= best_error:
+                break
+            best_error, best = error, coef
+        return best
+
+    return problem.once("logger", fit)
+
+
+def _log_error(coef: Array, block: Block) -> float:
+    log_likelihoods, _ = block.space.log_likelihood(block.scores(coef), block.codes)
+    return block.mass @ (log_likelihoods - block.log_propensities) ** 2
 
 
 def _gains(high: float, mean_gain: float, block: Block) -> Array:

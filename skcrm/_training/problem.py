@@ -1,6 +1,9 @@
 """A log made ready for training."""
 
+import copy
+from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +13,7 @@ from skcrm._training.block import Block
 from skcrm._training.methods import Method
 from skcrm._training.objective import Objective
 from skcrm._training.penalties import Penalty
-from skcrm._training.rows import Rows
+from skcrm._training.rows import LocalRows, Rows
 from skcrm._training.solvers import Solution
 from skcrm._training.summary import (
     ColumnSummary,
@@ -61,11 +64,36 @@ class Problem:
         centred = fit_intercept or is_ragged
         self.geometry = Geometry(rows, columns, centred=centred, scaled=scaled)
         self.units = self.geometry.units[:, None]
+        self.shared: dict[str, Any] = {}
 
     @cached_property
     def losses(self) -> LossSummary:
         """The losses' range, mean and spread."""
         return LossSummary.of(self.rows)
+
+    @property
+    def whole(self) -> Block:
+        """All rows as one block, for work that needs them in one place."""
+        if not isinstance(self.rows, LocalRows):
+            raise ValueError(
+                "Cross-fitting and solver='adagrad' need the rows in one place, not in "
+                "Dask arrays. Compute them, or use NormPOEMClassifier with L-BFGS."
+            )
+        return self.rows.whole
+
+    def once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Return ``compute()``, which all fits to this problem share under `name`."""
+        if name not in self.shared:
+            self.shared[name] = compute()
+        return self.shared[name]
+
+    def subset(self, rows: Array) -> "Problem":
+        """Return the problem of some rows, with the same columns and units."""
+        part = copy.copy(self)
+        part.rows, part.shared = LocalRows(self.whole.take(rows)), {}
+        part.n_rows, part.mass = count_rows_and_mass(part.whole)
+        part.losses = self.losses
+        return part
 
     def zeros(self) -> Array:
         """Return the coefficients of the uniform policy."""
