@@ -70,7 +70,7 @@ class IntervalRule:
         return (1 - self.confidence) / 2
 
     def bounds(self, evidence: Evidence) -> Bounds:
-        """Return the interval for this evidence. It never has a width of 0."""
+        """Return the interval for this evidence, or the beta one if it has no width."""
         seen = evidence.summary.max_weight
         if self.max_weight is not None and seen > self.max_weight * (1 + 1e-6):
             raise ValueError(

@@ -4,6 +4,7 @@ Run as ``python -m tests.benchmarks.evaluation_speed``.
 """
 
 import argparse
+import time
 import timeit
 import tracemalloc
 from functools import partial
@@ -31,14 +32,19 @@ def main():
         "SNIPS, Cressie-Read": partial(estimate_risk, *log, interval="cressie_read"),
         "`compare` with the logger": partial(compare, *log),
     }
-    print("| Work | Seconds, median of 7 | Peak memory, in vectors |\n|---|---|---|")
+    print(
+        "| Work | Seconds | CPU seconds | Peak memory, in vectors |\n|---|---|---|---|"
+    )
     for name, job in jobs.items():
-        seconds = np.median(timeit.repeat(job, number=1, repeat=7))
+        wall, cpu = (
+            np.median(timeit.repeat(job, timer=timer, number=1, repeat=7))
+            for timer in (time.perf_counter, time.process_time)
+        )
         tracemalloc.start()
         job()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(f"| {name} | {seconds:.3f} | {peak / losses.nbytes:.1f} |")
+        print(f"| {name} | {wall:.3f} | {cpu:.3f} | {peak / losses.nbytes:.1f} |")
 
 
 if __name__ == "__main__":
