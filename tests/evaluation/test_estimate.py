@@ -264,7 +264,7 @@ def test_results_print_pickle_and_turn_into_json():
         ({"policy": np.r_[1e-9, np.full(39, 1e-30)]}, "No overlap"),
         ({"policy": np.full(40, 25)}, "row 0 has 25.*percent"),
         ({"policy": np.full(40, np.nan)}, "row 0 has nan"),
-        ({"policy": np.ones(4)}, "feedback has 40 rows, policy has 4"),
+        ({"policy": np.ones(4)}, "X has 40 rows, policy has 4 rows"),
         ({"policy": np.ones((40, 3))}, "add up to 1"),
         ({"policy": np.full((40, 2), 0.5)}, "no column for the action 2"),
         ({"policy": "best"}, "fitted classifier"),
