@@ -24,6 +24,9 @@ class BanditLog(NamedTuple):
         The probability with which each action was taken.
     """
 
+    # Pickles name the public path, so that they outlive a move of this file.
+    __module__ = "skcrm"  # type: ignore[misc]
+
     X: Any
     actions: Array
     losses: Array
