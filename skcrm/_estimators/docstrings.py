@@ -53,7 +53,7 @@ _POLICY = """coef_ : ndarray of shape (n_scores, n_features)
         The kind of action, as told from the input.
     n_features_in_ : int
         The number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         The features' names, if X had them."""
 
 _FIT = """n_iter_ : int

@@ -64,7 +64,7 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         `epsilon` in it. It has `predict_proba`, `predict` and `classes_`.
     n_features_in_ : int
         The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if `X` had names.
 
     Examples
