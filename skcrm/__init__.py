@@ -1,6 +1,8 @@
 """Counterfactual risk minimisation for scikit-learn."""
 
 from skcrm._estimators.candidate_transformer import CandidateTransformer
+from skcrm._estimators.crm_cv import CRMClassifierCV
+from skcrm._estimators.dr_poem import DRPOEMClassifier
 from skcrm._estimators.grid import suggest_param_grid
 from skcrm._estimators.maxent import MaxEntClassifier
 from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
@@ -14,8 +16,10 @@ __version__ = "0.1.0"
 __all__ = [
     "BanditLog",
     "BanditLogger",
+    "CRMClassifierCV",
     "CandidateTransformer",
     "Candidates",
+    "DRPOEMClassifier",
     "Feedback",
     "MaxEntClassifier",
     "NormPOEMClassifier",

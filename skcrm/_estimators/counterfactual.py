@@ -11,8 +11,9 @@ from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array, Seed
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.from_log import LOG_METADATA, LogLearner
-from skcrm._estimators.inputs import check_rows, unpack_log
+from skcrm._estimators.inputs import unpack_log
 from skcrm._estimators.penalised import PenalisedPolicy
+from skcrm._policies import ActionSpace
 from skcrm._training.block import Block
 from skcrm._training.imitation import by_gain, copy_logger, imitate_gains
 from skcrm._training.overlap import describe_poor_overlap, measure_overlap
@@ -97,7 +98,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         self._check_parameters()
         X, y = unpack_log(X, y, losses, propensities, actions)
         with block_threads():
-            rows, space = check_rows(self, X, y, sample_weight)
+            rows, space = self._check_rows(X, y, sample_weight)
             self._note_feedback(y)
             if self._saw_feedback:
                 problem = Problem(rows, space, fit_intercept=self.fit_intercept)
@@ -105,6 +106,8 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
                 self._warn_of_poor_overlap(problem)
             else:
                 self._fit_labels(rows, space)
+                for name in ("M_", "mean_weight_", "effective_sample_size_"):
+                    vars(self).pop(name, None)
         return self
 
     @with_shared_docs()
@@ -191,8 +194,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
     def _risk_penalty(
         self, problem: Problem, n_rows: float, units: Array, start: Array
     ) -> Penalty:
-        strength = _TOWARD_START if self.penalty == "l2" else _TOWARD_ZERO
-        auto = strength * (problem.space.n_choices + 1) / n_rows
+        auto = default_alpha(self.penalty, problem.space, n_rows)
         return self._penalty(auto, units, start)
 
     def _store_overlap(self, problem: Problem, coef: Array) -> None:
@@ -204,6 +206,12 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         )
         if trouble:
             warnings.warn(trouble, OverlapWarning, stacklevel=3)
+
+
+def default_alpha(penalty: str | None, space: ActionSpace, n_rows: float) -> float:
+    """Return what ``alpha="auto"`` stands for."""
+    strength = _TOWARD_START if penalty == "l2" else _TOWARD_ZERO
+    return strength * (space.n_choices + 1) / n_rows
 
 
 def _standardise(losses: LossSummary, block: Block) -> Block:

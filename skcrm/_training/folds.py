@@ -10,6 +10,8 @@ from skcrm._base.typing import Array, Matrix, Seed
 from skcrm._logs import Candidates
 from skcrm._logs.candidates import starts_of
 from skcrm._logs.columns import check_same_length
+from skcrm._policies import Ragged
+from skcrm._training.block import Block
 
 # A context with more than this share of the rows, and more than this many, is a
 # category that the future will bring again, not one case logged several times.
@@ -41,6 +43,13 @@ def context_folds(
     order = rng.permutation(len(sizes))
     order = order[np.argsort(-sizes[order], kind="stable")]
     return (np.argsort(order) % n_folds)[units]
+
+
+def contexts_of(block: Block) -> Any:
+    """Return a block's contexts in the form that `context_folds` takes."""
+    if isinstance(block.space, Ragged):
+        return Candidates(block.features, block.space.counts)
+    return block.features
 
 
 def _contexts(hashes: Array, n_folds: int) -> Array:

@@ -1,6 +1,5 @@
 """Cross-fitted models of the loss, for the doubly robust risks."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,18 @@ from skcrm._base.typing import Array, Matrix, Seed
 from skcrm._logs import Candidates, Feedback
 from skcrm._policies import ActionSpace, Binary, Multilabel, Ragged
 from skcrm._training.block import Block
-from skcrm._training.folds import context_folds
+from skcrm._training.folds import context_folds, contexts_of
 from skcrm._training.problem import Problem
 from skcrm._training.ridge import LossTable, cross_fit_ridge
 from skcrm._training.rows import LocalRows
 from skcrm._training.threads import block_threads
 
-__all__ = ["LossTable", "cross_fit_losses", "cross_fit_regressor"]
+__all__ = [
+    "LossTable",
+    "cross_fit_losses",
+    "cross_fit_regressor",
+    "cross_fitting_folds",
+]
 
 N_FOLDS = 3
 # Multilabel actions around which a regressor is made additive.
@@ -47,15 +51,14 @@ def cross_fit_losses(
         input_name="X",
     )
     X = X.with_features(features) if isinstance(X, Candidates) else features
-    folds = context_folds(X, N_FOLDS, groups=groups, random_state=rng)
     block = Block.of(X, feedback, space, sample_weight)
+    folds = cross_fitting_folds(block, groups, rng)
     if regressor is not None:
         return cross_fit_regressor(regressor, block, folds, rng)
     with block_threads():
         problem = Problem(LocalRows(block), space)
-        losses, whole = problem.losses, problem.rows.whole
-        standard = replace(whole, losses=losses.standardise(whole.losses))
-        baseline, effects = cross_fit_ridge(problem, standard, folds).table
+        losses = problem.losses
+        baseline, effects = cross_fit_ridge(problem, folds).table
     mean = losses.high - losses.mean_gain
     return LossTable(mean + losses.scale * baseline, losses.scale * effects)
 
@@ -70,7 +73,6 @@ def cross_fit_regressor(
     drawn from the training folds. The table, not the regressor, then is the loss
     model, so its expectation is exact and the doubly robust risk stays unbiased.
     """
-    check_can_cross_fit(folds)
     baseline = np.empty(len(block))
     effects = np.empty((block.features.shape[0], block.space.n_columns))
     for fold in np.unique(folds):
@@ -81,13 +83,14 @@ def cross_fit_regressor(
     return LossTable(baseline, effects)
 
 
-def check_can_cross_fit(folds: Array) -> None:
-    """Require two folds with rows."""
-    if folds.min() == folds.max():
+def cross_fitting_folds(block: Block, groups: Any, rng: np.random.RandomState) -> Array:
+    """Return the fold of each row."""
+    if len(block) < 2:
         raise ValueError(
             "A loss model is fitted to some rows and applied to others, which 1 sample "
             "does not allow. Log more rows."
         )
+    return context_folds(contexts_of(block), N_FOLDS, groups=groups, random_state=rng)
 
 
 def _fit(regressor: Any, train: Block) -> Any:

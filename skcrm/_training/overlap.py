@@ -37,10 +37,8 @@ def _sums(term: Counterfactual, coef: Array, block: Block) -> WeightedSums:
     return term.forward(block, block.scores(coef))[0]
 
 
-def describe_poor_overlap(
-    problem: Problem, mean_weight: float, effective_sample_size: float
-) -> str | None:
-    """Return what is wrong with a fit and what to do about it, if anything is."""
+def describe_barren_log(problem: Problem) -> str | None:
+    """Return why no learner can gain from this log, if that is so."""
     if problem.losses.low == problem.losses.high:
         return (
             "Every logged loss is equal, so no action is known to be better than "
@@ -52,6 +50,15 @@ def describe_poor_overlap(
             "Only one action was ever logged, so there is nothing to compare it with. "
             "Log with exploration."
         )
+    return None
+
+
+def describe_poor_overlap(
+    problem: Problem, mean_weight: float, effective_sample_size: float
+) -> str | None:
+    """Return what is wrong with a fit and what to do about it, if anything is."""
+    if barren := describe_barren_log(problem):
+        return barren
     if effective_sample_size < min(_FEWEST_EFFECTIVE_ROWS, problem.n_rows / 4):
         return (
             f"The fit collapsed: its weights rest on {effective_sample_size:.1f} "

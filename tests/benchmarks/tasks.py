@@ -58,11 +58,11 @@ def _hamming(Y, actions):
     return (actions != Y).reshape(len(Y), -1).sum(axis=1)
 
 
-def _all_or_nothing(Y, actions):
+def all_or_nothing(Y, actions):
     return _hamming(Y, actions) > 0
 
 
-def _one_minus_f1(Y, actions):
+def one_minus_f1(Y, actions):
     return _hamming(Y, actions) / np.maximum(Y.sum(axis=1) + actions.sum(axis=1), 1)
 
 
@@ -97,7 +97,7 @@ def _logged(split, seed, loss=_hamming, **settings):
 
 
 @cache
-def _load(name):
+def load_public(name):
     files = (DATA / name / f"{name}_{part}.svm.gz" for part in ("train", "test"))
     X, Y, X_test, Y_test = load_multilabel(*files)
     if X.nnz > np.prod(X.shape) / 2:
@@ -106,7 +106,7 @@ def _load(name):
 
 
 def _on_disk(name, seed, loss=_hamming):
-    X, Y, X_test, Y_test = _load(name)
+    X, Y, X_test, Y_test = load_public(name)
     # Not the logger's own stream, which picks its rows with a permutation too.
     rng = np.random.default_rng(seed)
     train = rng.permutation(len(Y))[:MAX_TRAIN_ROWS]
@@ -229,8 +229,8 @@ def _click_task(rate, **settings):
 _ON_DISK = {
     "emotions": partial(_on_disk, "emotions"),
     "scene": partial(_on_disk, "scene"),
-    "scene_f1": partial(_on_disk, "scene", loss=_one_minus_f1),
-    "scene_all_or_nothing": partial(_on_disk, "scene", loss=_all_or_nothing),
+    "scene_f1": partial(_on_disk, "scene", loss=one_minus_f1),
+    "scene_all_or_nothing": partial(_on_disk, "scene", loss=all_or_nothing),
     "yeast": partial(_on_disk, "yeast"),
     "rcv1_top4": partial(_on_disk, "rcv1_top4"),
     "tmc2007_500": partial(_on_disk, "tmc2007_500"),
