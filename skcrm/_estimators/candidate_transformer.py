@@ -71,6 +71,24 @@ class CandidateTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_key
         features = self.transformer_.transform(_features(X))
         return X.with_features(features)
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose the container of the transformed features.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"}, default=None
+            Passed on to the transformer. The result is `Candidates` in any case.
+
+        Returns
+        -------
+        self
+            This transformer.
+        """
+        for step in (self.transformer, getattr(self, "transformer_", None)):
+            if step is not None:
+                step.set_output(transform=transform)
+        return self
+
 
 def _features(X: Any) -> Any:
     if not isinstance(X, Candidates):

@@ -28,7 +28,8 @@ def suggest_param_grid(
     Returns
     -------
     dict
-        ``{"M": [...], "lam": [...]}``, for :class:`~sklearn.model_selection.GridSearchCV`.
+        ``{"M": [...], "lam": [...]}``, for
+        :class:`~sklearn.model_selection.GridSearchCV`.
     """
     if not isinstance(feedback, Feedback):
         raise ValueError(

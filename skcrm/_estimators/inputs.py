@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from skcrm._base.typing import Array
+from skcrm._base.typing import Array, Matrix
 from skcrm._logs import BanditLog, Candidates, Feedback, as_feedback, chunks
 from skcrm._logs.columns import check_actions, check_same_length, check_sample_weight
 from skcrm._policies import ActionSpace, infer_space
@@ -20,10 +21,28 @@ _FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.fl
 
 def check_contexts(estimator: Any, X: Any, *, reset: bool) -> Any:
     """Return `X` as floats, and record or check the estimator's feature names."""
+    chunks.refuse_lazy(X, "X")
     if isinstance(X, Candidates):
         features = validate_data(estimator, X.features, reset=reset, **_FEATURES)
         return X.with_features(features)
     return validate_data(estimator, X, reset=reset, **_FEATURES)
+
+
+def check_chunked_contexts(estimator: Any, X: Any, *, reset: bool) -> None:
+    """Check all of `X` that can be told without computing it."""
+    if not chunks.is_chunked(X):
+        chunks.refuse_lazy(X, "X")
+    if isinstance(X, Candidates) or np.ndim(X) != 2:
+        raise ValueError(
+            "With Dask arrays, X must be a matrix of rows by features. Compute the "
+            "feedback to use it with Candidates."
+        )
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def check_chunk_features(X: Any) -> Matrix:
+    """Return one chunk of `X` as finite floats."""
+    return check_array(X, input_name="X", ensure_min_samples=0, **_FEATURES)
 
 
 def unpack_log(
@@ -55,71 +74,88 @@ def check_rows(
     classes: Array | None = None,
     reset: bool = True,
 ) -> tuple[Rows, ActionSpace]:
-    """Check contexts with their Feedback or true labels. Rows of weight 0 are left out."""
+    """Check contexts with their Feedback or true labels; leave out rows of weight 0."""
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is "
             "None."
         )
-    if isinstance(y, Feedback) and any(map(chunks.is_chunked, (X, y.losses))):
+    is_log = isinstance(y, Feedback)
+    if chunks.is_chunked(X) or chunks.is_chunked(y.losses if is_log else y):
         return _check_chunked(estimator, X, y, sample_weight, classes, reset)
     X = check_contexts(estimator, X, reset=reset)
-    is_log = isinstance(y, Feedback)
-    y = y if is_log else check_actions(y, name="y")
+    y = y if is_log else _check_labels(y)
     check_same_length(**{"X": X.shape[0], "the feedback" if is_log else "y": len(y)})
     space = infer_space(X, y.actions if is_log else y, classes)
     if sample_weight is not None:
         sample_weight = check_sample_weight(sample_weight, len(y))
-    return LocalRows(_counted(Block.of(X, y, space, sample_weight))), space
+    return LocalRows(_encode(X, y, space, sample_weight)), space
 
 
-def _counted(block: Block) -> Block:
-    if block.repeats is None or block.repeats.all():
+def _check_labels(y: Any) -> Array:
+    labels = check_actions(y, name="y")
+    if labels.ndim == 1 and not sparse.issparse(y):
+        column_or_1d(np.asarray(y), warn=True)
+    return labels
+
+
+def _encode(X: Any, y: Any, space: ActionSpace, repeats: Array | None) -> Block:
+    block = Block.of(X, y, space, repeats)
+    if block.is_sparse and not block.features.has_canonical_format:
+        # The columns' ranges are read off the stored values, so each must be whole.
+        block.features = block.features.copy()
+        block.features.sum_duplicates()
+    if repeats is None or repeats.all():
         return block
-    return block.take(np.flatnonzero(block.repeats))
+    return block.take(np.flatnonzero(repeats))
 
 
 def _check_chunked(
     estimator: Any,
     X: Any,
-    feedback: Feedback,
+    y: Any,
     sample_weight: Any,
     classes: Array | None,
     reset: bool,
 ) -> tuple[Rows, ActionSpace]:
-    if isinstance(X, Candidates) or np.ndim(X) != 2:
-        raise ValueError(
-            "With Dask arrays, X must be a matrix of rows by features. Compute the "
-            "feedback to use it with Candidates."
-        )
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
-    lengths = {"X": chunks.count_chunked_rows(X, "X"), "feedback": len(feedback)}
-    if sample_weight is not None:
+    check_chunked_contexts(estimator, X, reset=reset)
+    if isinstance(y, Feedback):
+        targets = list(vars(y).values())
+    elif chunks.is_chunked(y):
+        targets = [y[:, 0] if y.shape[1:] == (1,) else y]
+    else:
+        targets = [_check_labels(y)]
+    n_rows = chunks.count_chunked_rows(X, "X")
+    lengths = {"X": n_rows, "y": chunks.count_chunked_rows(targets[0], "y")}
+    if chunks.is_chunked(sample_weight):
         lengths["sample_weight"] = len(sample_weight)
+    elif sample_weight is not None:
+        sample_weight = check_sample_weight(sample_weight, n_rows)
     check_same_length(**lengths)
-    columns = chunks.align_chunks([X, sample_weight, *vars(feedback).values()])
+    columns = chunks.align_chunks([X, sample_weight, *targets])
     seen = chunks.reduce_chunks(
         chunks.delay_chunks(_check_chunk, columns), operator.or_
     )
     if classes is None:
         classes = np.array(sorted(seen))
-    space = infer_space(X, feedback.actions, classes)
+    space = infer_space(X, targets[0], classes)
     return ChunkedRows(chunks.delay_chunks(partial(_block, space), columns)), space
 
 
 def _check_chunk(
-    first_row: int, X: Any, sample_weight: Any, actions: Array, *_: Any
+    first_row: int, X: Any, sample_weight: Any, y: Array, *_: Any
 ) -> set[Any]:
     """Check what Feedback has not, and return the classes among the actions."""
-    check_array(X, input_name="X", **_FEATURES)
+    check_chunk_features(X)
     if sample_weight is not None:
         check_sample_weight(sample_weight, X.shape[0], first_row)
-    return set(np.unique(actions).tolist())
+    return set(np.unique(check_actions(y, first_row, "y")).tolist())
 
 
 def _block(
-    space: ActionSpace, first_row: int, X: Any, sample_weight: Any, *columns: Any
+    space: ActionSpace, first_row: int, X: Any, sample_weight: Any, *targets: Any
 ) -> Block:
     X = check_array(X, ensure_all_finite=False, **_FEATURES)
-    repeats = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
-    return _counted(Block.of(X, Feedback(*columns), space, repeats))
+    y = Feedback(*targets) if len(targets) > 1 else check_actions(targets[0])
+    repeats = None if sample_weight is None else np.ravel(sample_weight).astype(float)
+    return _encode(X, y, space, repeats)

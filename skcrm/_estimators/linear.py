@@ -1,14 +1,20 @@
 """Predictions of a fitted linear policy."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skcrm._base.typing import Array, Seed
-from skcrm._estimators.inputs import check_contexts
-from skcrm._logs import Candidates
+from skcrm._base.typing import Array, Matrix, Seed
+from skcrm._estimators.inputs import (
+    check_chunk_features,
+    check_chunked_contexts,
+    check_contexts,
+)
+from skcrm._logs import Candidates, chunks
 from skcrm._policies import ActionSpace, Binary, Multiclass, Multilabel, Ragged
 from skcrm._policies.classifier import sample_actions
 
@@ -22,7 +28,10 @@ _SPACE_NAMES = {
 
 
 class LinearPolicy(ClassifierMixin, BaseEstimator):
-    """A classifier whose state is `coef_`, `intercept_`, `classes_` and `action_space_`."""
+    """A classifier made of `coef_`, `intercept_`, `classes_` and `action_space_`.
+
+    Its predictions on a Dask array are Dask arrays, not yet computed.
+    """
 
     def decision_function(self, X: Any) -> Array:
         """Return the scores, which are log-probabilities up to a constant a row.
@@ -38,8 +47,7 @@ class LinearPolicy(ClassifierMixin, BaseEstimator):
             Laid out as by `predict_proba`, with log-odds for labels and ``-inf`` for
             padding. For two classes, the second's log-odds in shape (n_rows,).
         """
-        space, scores = self._scores(X)
-        return space.score_table(scores)
+        return self._apply(lambda space, scores: space.score_table(scores), X)
 
     def predict(self, X: Any) -> Array:
         """Return each row's most likely action.
@@ -54,8 +62,7 @@ class LinearPolicy(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows,) or (n_rows, n_labels)
             Classes, positions among the candidates, or a 0/1 matrix.
         """
-        space, scores = self._scores(X)
-        return space.decode(space.mode(scores))
+        return self._apply(lambda space, scores: space.decode(space.mode(scores)), X)
 
     def predict_proba(self, X: Any) -> Array:
         """Return the policy's probabilities.
@@ -86,8 +93,7 @@ class LinearPolicy(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_rows, n_columns)
             Laid out as by `predict_proba`.
         """
-        space, scores = self._scores(X)
-        return space.log_probability_table(scores)
+        return self._apply(lambda space, scores: space.log_probability_table(scores), X)
 
     def sample(
         self, X: Any, *, epsilon: float = 0.0, random_state: Seed = None
@@ -140,7 +146,8 @@ class LinearPolicy(ClassifierMixin, BaseEstimator):
             )
         )
 
-    def _scores(self, X: Any) -> tuple[ActionSpace, Array]:
+    def _apply(self, read: Callable[[ActionSpace, Array], Array], X: Any) -> Array:
+        """Return what `read` makes of the scores; lazily, if `X` is a Dask array."""
         check_is_fitted(self)
         if isinstance(X, Candidates) != (self.action_space_ == "candidates"):
             fitted_to = "a table" if isinstance(X, Candidates) else "Candidates"
@@ -148,17 +155,39 @@ class LinearPolicy(ClassifierMixin, BaseEstimator):
                 f"This model was fitted to {fitted_to}, so X must be that too; got "
                 f"{type(X).__name__}."
             )
+        space, coef = self._space(X), (self.coef_, self.intercept_)
+        if chunks.is_chunked(X):
+            check_chunked_contexts(self, X, reset=False)
+            return chunks.map_chunks(partial(_apply_to_chunk, read, space, coef), X)
         X = check_contexts(self, X, reset=False)
-        space: ActionSpace
-        if isinstance(X, Candidates):
-            space, X = Ragged.of(X), X.features
-        elif self.action_space_ == "multilabel":
-            space = Multilabel(len(self.classes_))
-        elif self.action_space_ == "binary":
-            space = Binary(self.classes_)
-        else:
-            space = Multiclass(self.classes_)
-        # Probabilities become propensities, which need float64's range.
-        return space, (X @ self.coef_.T + self.intercept_).astype(
-            np.float64, copy=False
+        features = X.features if isinstance(X, Candidates) else X
+        return read(space, _scores(features, *coef))
+
+    def _space(self, X: Any) -> ActionSpace:
+        if self.action_space_ == "candidates":
+            return Ragged.of(X)
+        if self.action_space_ == "multilabel":
+            return Multilabel(len(self.classes_))
+        kind = Binary if self.action_space_ == "binary" else Multiclass
+        return kind(self.classes_)
+
+
+def _scores(features: Matrix, coef: Array, intercept: Array) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        scores = features @ coef.T + intercept
+    if not np.isfinite(scores).all():
+        raise ValueError(
+            "The scores overflow: X holds values far larger than those that the model "
+            "was fitted to. Scale X as it was scaled then."
         )
+    # Probabilities become propensities, which need float64's range.
+    return scores.astype(np.float64, copy=False)
+
+
+def _apply_to_chunk(
+    read: Callable[[ActionSpace, Array], Array],
+    space: ActionSpace,
+    coef: tuple[Array, Array],
+    chunk: Matrix,
+) -> Array:
+    return read(space, _scores(check_chunk_features(chunk), *coef))

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 from skcrm._base.typing import Seed
 from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import check_rows
 from skcrm._estimators.penalised import PenalisedPolicy
 from skcrm._logs import BanditLog, Feedback
 from skcrm._training.threads import block_threads
@@ -93,7 +92,7 @@ class MaxEntClassifier(PenalisedPolicy):
         self._check_parameters()
         _refuse_logs(X, y)
         with block_threads():
-            self._fit_labels(*check_rows(self, X, y, sample_weight))
+            self._fit_labels(*self._check_rows(X, y, sample_weight))
         return self
 
     def partial_fit(

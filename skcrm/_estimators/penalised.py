@@ -11,6 +11,7 @@ from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array, Seed
 from skcrm._estimators.inputs import check_rows
 from skcrm._estimators.linear import LinearPolicy
+from skcrm._logs import Feedback, chunks
 from skcrm._logs.columns import check_actions
 from skcrm._policies import ActionSpace
 from skcrm._training.methods import FullBatch, Method, Stochastic
@@ -85,8 +86,8 @@ class PenalisedPolicy(LinearPolicy):
     def _minimise(
         self, problem: Problem, term: Term, rows: Rows, penalty: Penalty, start: Array
     ) -> Array:
-        """Fit from `start`, or from the last fit on a warm start, and keep the result."""
-        if self.warm_start and self.__sklearn_is_fitted__():
+        """Fit from `start`, or on a warm start from the last fit; keep the result."""
+        if self._starts_warm():
             self._check_continues(problem, "warm_start=True")
             start = problem.restrict(self._stored_coef())
         coef, self.n_iter_, converged = problem.minimise(
@@ -104,6 +105,14 @@ class PenalisedPolicy(LinearPolicy):
         self._store(problem.space, problem.expand(coef), problem.dtype)
         return coef
 
+    def _starts_warm(self) -> bool:
+        return self.warm_start and self.__sklearn_is_fitted__()
+
+    def _check_rows(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Rows, ActionSpace]:
+        return check_rows(self, X, y, sample_weight, reset=not self._starts_warm())
+
     def _check_continues(self, problem: Problem, how: str) -> None:
         if not self._is_fitted_to(problem.space, problem.n_features):
             raise ValueError(
@@ -120,8 +129,10 @@ class PenalisedPolicy(LinearPolicy):
     def _next_chunk(
         self, X: Any, y: Any, sample_weight: Any, classes: Any, *, scaled: bool
     ) -> tuple[Problem, Stream]:
-        """Check a chunk for `partial_fit`, and return it with the stream it continues."""
+        """Check a chunk for `partial_fit`, and return it with its stream."""
         self._check_parameters()
+        for part in (X, y.losses if isinstance(y, Feedback) else y):
+            chunks.refuse_lazy(part, "The input of partial_fit")
         is_fitted = self.__sklearn_is_fitted__()
         if classes is not None:
             classes = np.unique(check_actions(classes, name="classes"))

@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array, Matrix
+from skcrm._logs.chunks import refuse_lazy
 from skcrm._logs.columns import check_same_length
 from skcrm._logs.rows import row_key, take_rows
 
@@ -57,6 +59,8 @@ class Candidates:
         positions: Any = None,
         width: int | None = None,
     ) -> None:
+        refuse_lazy(features, "features")
+        check_number("width", width, 1, integer=True, options=[None])
         if sparse.issparse(features):
             features = features.tocsr()
         elif not hasattr(features, "columns"):
@@ -193,6 +197,7 @@ def _cross(context: Matrix, action: Matrix) -> Matrix:
 
 
 def _check_numbers(values: Any, name: str) -> Matrix:
+    refuse_lazy(values, name)
     return check_array(
         values,
         accept_sparse="csr",

@@ -7,12 +7,25 @@ import numpy as np
 from scipy import sparse
 
 from skcrm._base.extras import import_extra
+from skcrm._base.typing import Array
 from skcrm._logs.rows import count_rows
 
 
 def is_chunked(array: Any) -> bool:
     """Tell whether `array` is a Dask array, without importing Dask."""
     return hasattr(array, "__dask_graph__") and hasattr(array, "chunks")
+
+
+def refuse_lazy(values: Any, name: str) -> None:
+    """Refuse a Dask collection where it would be pulled whole into this process."""
+    if hasattr(values, "__dask_graph__"):
+        remedy = "Compute it first."
+        if not is_chunked(values):
+            remedy = "Call its to_dask_array(lengths=True), or compute it first."
+        raise ValueError(
+            f"{name} is a Dask {type(values).__name__}, which would be pulled whole "
+            f"into this process. {remedy}"
+        )
 
 
 def align_chunks(arrays: Sequence[Any]) -> list[Any]:
@@ -59,6 +72,18 @@ def delay_chunks(function: Callable[..., Any], arrays: Sequence[Any]) -> list[An
         for first_row, length, *chunks in zip(first_rows, lengths, *pieces, strict=True)
         if length
     ]
+
+
+def map_chunks(function: Callable[[Any], Array], X: Any) -> Any:
+    """Return the Dask array of ``function(chunk)``, which keeps a matrix's rows."""
+    X = X.rechunk({1: -1})
+    sample = function(np.zeros((1, X.shape[1])))
+    return X.map_blocks(
+        function,
+        chunks=(X.chunks[0], *sample.shape[1:]),
+        drop_axis=1 if sample.ndim == 1 else None,
+        meta=sample[:0],
+    )
 
 
 def reduce_chunks(results: list[Any], merge: Callable[[Any, Any], Any]) -> Any:

@@ -100,7 +100,10 @@ class Feedback:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         # Three dimensions make splitters use plain KFold, and make every step that
         # would take this for labels raise.
-        return np.zeros((len(self), 1, 1), dtype=dtype)
+        if self.actions.ndim == 2 or chunks.is_chunked(self.actions):
+            return np.zeros((len(self), 1, 1), dtype=dtype)
+        # learning_curve gives the distinct values to partial_fit as its classes.
+        return np.array(self.actions[:, None, None], dtype=dtype)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for column in state.values():

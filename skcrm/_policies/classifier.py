@@ -116,6 +116,11 @@ def _from_predict_proba(policy: Any, X: Any) -> tuple[ActionSpace, Array]:
     space: ActionSpace
     if isinstance(table, list):
         # A forest gives one array a label, with only the values that it has seen.
+        if not np.isin(np.concatenate(policy.classes_), (0, 1)).all():
+            raise ValueError(
+                "A policy with several outputs must have only the classes 0 and 1 in "
+                f"each; got {policy.classes_}. Fit it to a 0/1 matrix."
+            )
         pairs = zip(table, policy.classes_, strict=True)
         table = np.column_stack([part @ (np.asarray(c) == 1) for part, c in pairs])
         space = Multilabel(table.shape[1])

@@ -28,7 +28,7 @@ class _Limits:
     verbose: int = 0
 
     def for_start(self) -> Self:
-        """Return the method with fixed limits, since a start is part of the objective."""
+        """Return the method with fixed limits, as a start is part of the objective."""
         return replace(self, **vars(_Limits()))
 
 
@@ -120,7 +120,7 @@ class Stochastic(_Limits):
         slopes: Any,
         growth: float = 1.0,
     ) -> None:
-        """Pass once over the rows, of which the slopes stand for `growth` times as many."""
+        """Pass once over the rows. The slopes stand for `growth` times as many."""
         if not isinstance(objective.rows, LocalRows):
             raise ValueError(
                 "solver='adagrad' steps through the rows in turn, which Dask arrays "

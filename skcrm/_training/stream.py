@@ -52,7 +52,7 @@ class Stream:
     def begin(
         problem: Problem, coef: Array | None, random_state: Seed
     ) -> dict[str, Any]:
-        """Return the state before the first chunk. A given `coef` is the fixed start."""
+        """Return the state before the first chunk. A `coef` is the fixed start."""
         return {
             "n_rows": 0.0,
             "mass": 0.0,
@@ -92,7 +92,7 @@ class Stream:
         self._step("policy", term, self._problem.rows, penalty, term.fixed_slopes)
 
     def follow_start(self, rows: Rows) -> None:
-        """Move the start toward the actions of weighted rows, and the policy with it."""
+        """Move the start toward the weighted rows' actions, and the policy with it."""
         if self._state["continues"]:
             return
         before = self.start.copy()
