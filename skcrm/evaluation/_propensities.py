@@ -123,6 +123,9 @@ def _linear_scores(
 ) -> Array:
     """Return held-out scores, weakening the penalty for as long as that helps them."""
     features = X.features if isinstance(X, Candidates) else X
+    if sparse.issparse(features) and 1.5 * features.nnz > np.prod(features.shape):
+        # No larger as an array, and centred features converge in far fewer steps.
+        features = features.toarray()
     scaler = StandardScaler(with_mean=not sparse.issparse(features))
     features = scaler.set_output(transform="default").fit_transform(
         features.astype(np.float64)

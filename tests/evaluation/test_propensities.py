@@ -30,8 +30,10 @@ def test_the_true_propensities_are_recovered(space):
     assert np.abs(estimate_propensities(X, actions) - truth).mean() < 0.03
 
 
-def test_sparse_input_and_named_actions():
+@pytest.mark.parametrize("n_empty_columns", [0, 10])
+def test_sparse_input_and_named_actions(n_empty_columns):
     X, actions, truth = unlogged()
+    X = np.pad(X, [(0, 0), (0, n_empty_columns)])
     names = np.array(["z", "y", "x"])[actions]
     assert (
         np.abs(estimate_propensities(sparse.csr_array(X), names) - truth).mean() < 0.03
