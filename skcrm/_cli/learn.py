@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-import skcrm
 from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array
@@ -19,6 +18,7 @@ from skcrm._cli.logs import Log, read_new_log
 from skcrm._cli.models import save_model
 from skcrm._cli.output import add_json_flag, check_target, print_result, say
 from skcrm._cli.page import write_page
+from skcrm._estimators.crm_cv import CRMClassifierCV
 from skcrm._logs.rows import take_rows
 from skcrm.evaluation import check_log
 
@@ -127,9 +127,7 @@ def _fit(
         encoder = make_encoder(log.recipe)
         X = encoder.fit_transform(X)
         steps.append(("encoder", encoder))
-    search = skcrm.CRMClassifierCV(
-        n_jobs=args.n_jobs, random_state=args.seed, verbose=1
-    )
+    search = CRMClassifierCV(n_jobs=args.n_jobs, random_state=args.seed, verbose=1)
     search.fit(X, log.feedback[rows], groups=None if groups is None else groups[rows])
     return Pipeline([*steps, ("policy", search.best_estimator_)])
 

@@ -153,11 +153,14 @@ def _read_rows(lines: Iterable[_Line], collector: Collector) -> Iterator[Decisio
 
 def _available(head: Head, n_actions: int | None) -> tuple[int, ...]:
     """Return the actions that a ``--cb`` line offers, or nothing if it offers all."""
-    if head.is_shared:
+    is_shared, actions, label = head
+    if label and len(actions) == 1 and 0 < actions[0] <= (n_actions or actions[0]):
+        return ()
+    if is_shared:
         raise LineError(
             "shared line among one-line rows", "if rows are blocks, pass adf=True."
         )
-    actions = sorted(head.actions)
+    actions = sorted(actions)
     if actions and actions[0] == 0:
         raise LineError(
             "bad action",
@@ -168,8 +171,6 @@ def _available(head: Head, n_actions: int | None) -> tuple[int, ...]:
         raise LineError(
             "bad action", f"got {actions[-1]}, but the largest is {n_actions:,}."
         )
-    if len(actions) == 1 and head.label:
-        return ()
     if len(set(actions)) < len(actions):
         raise LineError("bad action", "an action is listed twice.")
     return tuple(actions)

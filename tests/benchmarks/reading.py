@@ -83,24 +83,25 @@ def work(task, path):
             path, action="action", loss="loss", propensity="p"
         ),
     }
-    memory, cpu, wall = peak_megabytes(), time.process_time(), time.perf_counter()
+    memory, cpu, own = peak_megabytes(), time.process_time(), time.thread_time()
     tasks[task]()
-    cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-    print(json.dumps([cpu, wall, peak_megabytes() - memory]))
+    cpu, own = time.process_time() - cpu, time.thread_time() - own
+    # VW parses in a second thread, so on two idle cores it takes the longer one's time.
+    print(json.dumps([cpu, max(own, cpu - own), peak_megabytes() - memory]))
 
 
 def measure(task, path):
-    """Return processor seconds, elapsed seconds and added peak megabytes."""
+    """Return processor seconds, those of the busier thread, and added megabytes."""
     code = f"from {__spec__.name} import work; work({task!r}, {str(path)!r})"
     return np.array(json.loads(subprocess.check_output([sys.executable, "-c", code])))
 
 
 def compare(task, peer, path, title):
     ours, theirs = measure(task, path), measure(peer, path)
-    cpu, wall = ours[:2] / theirs[:2]
+    cpu, thread = ours[:2] / theirs[:2]
     print(
         f"{title}: {task} {ours[0]:.1f} s, {peer} {theirs[0]:.1f} s; "
-        f"ratio {cpu:.1f} (elapsed: {wall:.1f})",
+        f"ratio {cpu:.1f} (to its busier thread: {thread:.1f})",
         flush=True,
     )
     return ours

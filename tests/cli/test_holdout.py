@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+from skcrm._cli import _make_parser
+from skcrm._cli.holdout import hold_out
+from skcrm._cli.logs import read_new_log
+
+pytest.importorskip("pandas")
+
+
+@pytest.fixture
+def split(tmp_path):
+    def split(flag, cells):
+        path = tmp_path / "log.csv"
+        path.write_text("k;a;l;p\n" + "".join(f"{cell};a;0;0.5\n" for cell in cells))
+        flags = f"--action a --loss l --propensity p -o m {flag} k".split()
+        args = _make_parser().parse_args(["learn", str(path), *flags])
+        return hold_out(args, read_new_log(args))
+
+    return split
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["9", "10", "2", "3"],
+        ["2024-01-31", "2024-02-01 00:00:01.5", "2024-02-01", "2023-12-31"],
+        ["2024-01-01T12:00+05:00", "2024-01-01T09:00Z", "2024-01-01", "2023-01-01"],
+        ["2024/01/31", "2024/02/01", "2024/01/02", "2023/12/31"],
+        ["31.01.2024", "01.02.2024", "02.01.2024", "31.12.2023"],
+        ["1/2/2024", "2/1/2024", "1/31/2024", "12/31/2023"],
+        ["1/2/24 9:00", "1/31/24 13:00", "1/31/24 9:00", "12/31/23 9:00"],
+        ["31 Jan 2024", "1 Feb 2024", "2 May 2023", "31 Dec 2023"],
+        ["2 May 2023", "1 Feb 2024", "31 Jan 2024", "31 Dec 2023"],
+    ],
+    ids=lambda times: times[0],
+)
+def test_the_latest_rows_are_held_out(split, times):
+    assert split("--time", times)[0].tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (["01/02/2024", "02/01/2024"], "the day or the month may come first"),
+        (["2024-01-01", "soon"], "line 3, column 'k': 'soon' is not a time"),
+        (["2024-01-01", ""], "line 3, column 'k': the cell is empty"),
+        (["2024-01-01", "2024-01-01"], "at least two times"),
+    ],
+)
+def test_times_are_never_guessed(split, times, message):
+    with pytest.raises(ValueError, match=message):
+        split("--time", times)
+
+
+def test_no_group_is_on_both_sides(split):
+    users = np.random.default_rng(0).integers(30, size=300)
+    is_held, groups = split("--group", users)
+    assert not set(users[is_held]) & set(users[~is_held])
+    assert len(set(zip(users, groups, strict=True))) == len(set(groups)) == 30
+    assert is_held.mean() == pytest.approx(0.25, abs=0.04)
