@@ -10,6 +10,8 @@ exclude_patterns = ["_build", "_templates"]
 templates_path = ["_templates"]
 default_role = "code"
 myst_heading_anchors = 3
+# Docstrings quote the values of options.
+smartquotes = False
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
