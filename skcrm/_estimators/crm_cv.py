@@ -180,7 +180,7 @@ class CRMClassifierCV(LogLearner):
             description="Cross-validating",
             show=bool(self.verbose),
         )
-        verdicts = judge(list(zip(*results, strict=True)), reference=0)
+        verdicts = judge(zip(*results, strict=True), reference=0)
         self.cv_results_ = _tabulate(field, verdicts, problem.losses)
         self.best_index_ = int(self.cv_results_["rank"].argmin())
         self.best_estimator_ = clone(field[self.best_index_].learner)

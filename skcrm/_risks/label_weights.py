@@ -1,4 +1,4 @@
-"""Importance weights for actions with so many labels that the exact ones are useless."""
+"""Importance weights for actions with too many labels for the exact ones."""
 
 from skcrm._base.typing import Array
 

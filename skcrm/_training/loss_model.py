@@ -40,7 +40,7 @@ def cross_fit_losses(
     groups: Any = None,
     random_state: Seed = None,
 ) -> LossTable:
-    """Model each row's losses from the other folds, by default with the built-in ridge."""
+    """Model each row's losses from the other folds, by default with a ridge."""
     rng = check_random_state(random_state)
     stacked = X.features if isinstance(X, Candidates) else X
     features = check_array(

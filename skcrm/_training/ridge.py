@@ -173,7 +173,7 @@ class _Validation:
 
 @dataclass
 class _WithShrunkMeans(Objective):
-    """Penalises the mean of each ``f_j``, or one lucky row would crown a rare action."""
+    """Penalises the mean of each ``f_j``, or a lucky row would crown a rare action."""
 
     centre: Array
     alpha: float
@@ -188,7 +188,7 @@ class _WithShrunkMeans(Objective):
 
 
 def _with_design(block: Block, reference: Array, by_logger: bool) -> Block:
-    """Set `values` to the factors of ``b`` and the ``f_j`` in the logged action's loss."""
+    """Set `values` to the factors of ``b`` and the ``f_j`` in the logged loss."""
     space, dtype = block.space, block.features.dtype
     if by_logger:
         reference = space.probabilities(block.scores(reference.astype(dtype)))

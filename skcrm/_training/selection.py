@@ -1,5 +1,6 @@
 """Judging policies on held-out rows, doubly robustly."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ class Verdict(NamedTuple):
     effective_sample_size: float
 
 
-def judge(evidence: list[list[Evidence]], reference: int) -> list[Verdict]:
+def judge(evidence: Iterable[Iterable[Evidence]], reference: int) -> list[Verdict]:
     """Return a verdict on each policy, given its evidence from every fold."""
     pooled = [
         Evidence(*map(np.concatenate, zip(*folds, strict=True))) for folds in evidence
