@@ -35,7 +35,7 @@ def test_finds_nearly_the_best_action(fitted):
 
 
 def test_results_show_why_the_winner_won(fitted):
-    model, X, _, truth = fitted
+    model, _, _, truth = fitted
     table = pd.DataFrame(model.cv_results_)
     winner = table.loc[model.best_index_]
     assert winner["criterion"] == table["criterion"].min()
