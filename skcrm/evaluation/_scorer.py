@@ -82,6 +82,9 @@ class CounterfactualScorer:
             random_state=self.random_state,
         ).of_policy(0)
         summary = summarise(blocks)
+        if len(feedback) == 1 and self.method == "snips" and rule is None:
+            # One row's weight cancels, so every policy ties, even at weight 0.
+            return -float(feedback.losses[0])
         if not summary.has_overlap or summary.is_collapsed:
             message = f"{no_overlap_message(summary)} Its score is -inf."
             warnings.warn(message, OverlapWarning, stacklevel=2)

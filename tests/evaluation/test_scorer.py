@@ -106,3 +106,10 @@ def test_bad_settings_fail_at_once(options):
 def test_repr():
     expected = "make_counterfactual_scorer('ips', M=5)"
     assert repr(make_counterfactual_scorer("ips", M=5)) == expected
+
+
+def test_one_held_out_row_with_an_unseen_action_scores_its_loss():
+    X = np.arange(6.0)[:, None]
+    feedback = Feedback([0, 0, 1, 1, 0, 2], [0, 1, 0, 1, 0, 0.7], [0.5] * 6)
+    policy = LogisticRegression().fit(X[:5], feedback.actions[:5])
+    assert make_counterfactual_scorer()(policy, X[5:], feedback[5:]) == -0.7
