@@ -46,13 +46,15 @@ class Multiclass(ActionSpace):
         return codes[:, None] == np.arange(self.n_columns)
 
     def log_likelihood(self, scores: Array, codes: Array) -> tuple[Array, Array]:
-        logged = np.arange(len(codes)), codes
+        # Column-major and flat, as work along short rows and pairs of indices are slow.
+        scores = np.asfortranarray(scores)
+        flat, logged = scores.ravel("F"), codes * len(codes) + np.arange(len(codes))
         scores -= scores.max(axis=1, keepdims=True)
-        logged_scores = scores[logged]
+        logged_scores = flat.take(logged)
         gradient = np.exp(scores, out=scores)
         total = self.row_sums(gradient)
         gradient *= self.per_entry(-1 / total)
-        gradient[logged] += 1
+        flat[logged] = flat.take(logged) + 1
         return logged_scores - np.log(total), gradient
 
     def log_probabilities(self, scores: Array) -> Array:

@@ -42,6 +42,12 @@ class Multilabel(ActionSpace):
         negated_total = -1 - odds
         gradient = np.divide(odds, negated_total, out=odds)
         gradient *= codes
+        if negated_total.flags.f_contiguous:
+            # One logarithm a row, unless the product overflows.
+            with np.errstate(over="ignore"):
+                products = np.abs(negated_total.prod(axis=1))
+            if products.max() < np.inf:
+                return -(np.log(products) + excess), gradient
         total = np.negative(negated_total, out=negated_total)
         return -(self.row_sums(np.log(total, out=total)) + excess), gradient
 

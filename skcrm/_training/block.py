@@ -11,12 +11,16 @@ from skcrm._base.typing import Array, Matrix
 from skcrm._logs import Candidates, Feedback
 from skcrm._policies import ActionSpace
 
-# A dense block and its scores stay in a core's own cache.
-_DENSE_BLOCK_BYTES = 2**19
+# A block's scores stay in a core's own cache, and its features in the shared one.
+# Smaller blocks lose more to the interpreter than they gain.
+_BLOCK_SCORES = 2**16
+_DENSE_BLOCK_BYTES = 2**23
 _SPARSE_BLOCK_NONZEROS = 2**19
-_BLOCK_SCORES = 2**17
 # Each block yields a gradient as large as coef, so it must do enough work for it.
 _LEAST_NONZEROS_A_COLUMN = 16
+# Up to this many multiplications, OpenBLAS does not repack the operands.
+_SMALL_PRODUCT = 10**6
+_LEAST_TILE_ROWS = 256
 
 
 @dataclass(eq=False)
@@ -65,11 +69,8 @@ class Block:
 
     def scores(self, coef: Array) -> Array:
         """Return a new array of scores. `coef` has the features' dtype."""
-        if self.is_sparse:
-            scores = self.features @ coef[:-1]
-        else:
-            # Column-major scores make work along short rows several times quicker.
-            scores = (coef[:-1].T @ self.features.T).T
+        X, weights = self.features, coef[:-1]
+        scores = X @ weights if self.is_sparse else _dense_product(X, weights)
         scores += coef[-1]
         return scores
 
@@ -77,7 +78,10 @@ class Block:
         """Carry a gradient in the scores back to `coef`, in float64."""
         entries = entries.astype(self.features.dtype, copy=False)
         gradient = np.empty((self.features.shape[1] + 1, entries.shape[1]))
-        gradient[:-1] = self._transposed @ entries
+        if self.is_sparse:
+            gradient[:-1] = self._transposed @ entries
+        else:  # Up to twice as quick as the same product transposed.
+            gradient[:-1] = (entries.T @ self.features).T
         gradient[-1] = np.ones(len(entries), dtype=entries.dtype) @ entries
         return gradient
 
@@ -100,6 +104,12 @@ class Block:
         return Block(
             features, space, codes, losses, logarithms, row_weight, repeats, values
         )
+
+    def without_weightless(self) -> "Block":
+        """Return a copy of the rows that have mass if they are few, else all rows."""
+        if self.row_weight is None or not 0 < len(self._weighty) <= len(self) / 2:
+            return self
+        return self.take(self._weighty)
 
     def split(self) -> list["Block"]:
         """Cut into views of about equal size, each quick to work on."""
@@ -130,9 +140,23 @@ class Block:
     @cached_property
     def _transposed(self) -> Matrix:
         X = self.features
-        if self.is_sparse:
-            return _view(sparse.csc_array, X.shape[::-1], X.data, X.indices, X.indptr)
-        return X.T
+        return _view(sparse.csc_array, X.shape[::-1], X.data, X.indices, X.indptr)
+
+    @cached_property
+    def _weighty(self) -> Array:
+        return np.flatnonzero(self.mass)
+
+
+def _dense_product(X: Array, weights: Array) -> Array:
+    # Column-major scores make work along short rows several times quicker.
+    scores = np.empty((weights.shape[1], len(X)), np.result_type(X, weights))
+    step = _SMALL_PRODUCT // max(weights.size, 1)
+    if step < _LEAST_TILE_ROWS:
+        step = max(len(X), 1)
+    for first in range(0, len(X), step):
+        tile = slice(first, first + step)
+        np.matmul(weights.T, X[tile].T, out=scores[:, tile])
+    return scores.T
 
 
 def _sparse_rows(X: Matrix, rows: slice) -> Matrix:

@@ -24,7 +24,7 @@ class Objective:
         term, coef = self.term, coef.astype(self.dtype, copy=False)
         if term.fixed_slopes is not None:
             sums, gradient = self.rows.reduce(
-                partial(sums_and_gradient, term, coef, term.fixed_slopes)
+                partial(_one_pass, term, coef)
             )
             return term.total(sums)[0], gradient
         sums = self.rows.reduce(partial(_forward, term, coef, self.rows.keeps_memos))
@@ -45,14 +45,21 @@ def sums_and_gradient(
     return sums, block.pull_back(term.backward(block, memo, slopes))
 
 
+def _one_pass(term: Term, coef: Array, block: Block) -> tuple[Any, Array]:
+    # A start weighs rows by their gain, which in a log of clicks is mostly 0.
+    block = block.without_weightless()
+    return sums_and_gradient(term, coef, term.fixed_slopes, block)
+
+
 def _forward(term: Term, coef: Array, keep_memo: bool, block: Block) -> Any:
+    # Freed only now, the last memo's memory is reused and not paged in afresh.
+    block.memo = None
     sums, memo = term.forward(block, block.scores(coef))
     block.memo = memo if keep_memo else None
     return sums
 
 
 def _backward(term: Term, coef: Array, slopes: Any, block: Block) -> Array:
-    memo, block.memo = block.memo, None
-    if memo is None:
+    if block.memo is None:
         return sums_and_gradient(term, coef, slopes, block)[1]
-    return block.pull_back(term.backward(block, memo, slopes))
+    return block.pull_back(term.backward(block, block.memo, slopes))

@@ -12,6 +12,7 @@ from skcrm._training.rows import Rows
 
 # With more columns than this, their covariance costs more than it saves.
 _MOST_WHITENED = 512
+_FOLD = 16
 
 
 @dataclass
@@ -137,7 +138,7 @@ class Geometry:
 
 
 def count_rows_and_mass(block: Block) -> tuple[float, float]:
-    """Return the number of rows with their repeats, and the decisions they stand for."""
+    """Count the rows with their repeats, and the decisions they stand for."""
     n_rows = len(block) if block.repeats is None else block.repeats.sum()
     return float(n_rows), float(block.mass.sum())
 
@@ -159,8 +160,11 @@ def _entry_mass(block: Block) -> Array:
 def _column_sums(block: Block) -> tuple[Extremes, Array, Array, float]:
     X, mass = block.features, _entry_mass(block)
     if not block.is_sparse:
-        X = X.astype(np.float64, copy=False)
-        return Extremes(X.min(0), X.max(0)), mass @ X, mass @ (X != 0), mass.sum()
+        is_filled, total = X != 0, mass.sum()
+        filled = np.full(X.shape[1], total) if is_filled.all() else mass @ is_filled
+        # As a mean, the sum cannot overflow float32.
+        mean = (mass / (total or 1)).astype(X.dtype) @ X
+        return _dense_extremes(X), total * mean.astype(np.float64), filled, total
     # The view gives an unpickled array the dtype object that ufunc.at is quick with.
     data = X.data.astype(np.float64, copy=False).view(np.float64)
     indices = X.indices.astype(np.intp)
@@ -170,6 +174,17 @@ def _column_sums(block: Block) -> tuple[Extremes, Array, Array, float]:
     np.maximum.at(high, indices, data)
     filled = np.bincount(indices, np.repeat(mass, np.diff(X.indptr)), X.shape[1])
     return Extremes(low, high), mass @ X, filled, mass.sum()
+
+
+def _dense_extremes(X: Array) -> Extremes:
+    lows = highs = X
+    if X.flags.c_contiguous and len(X) % _FOLD < len(X):
+        # NumPy is slow along short rows, so several are first laid side by side.
+        rest, folded = np.split(X, [len(X) % _FOLD])
+        folded = folded.reshape(-1, _FOLD * X.shape[1])
+        lows = np.vstack([rest, folded.min(axis=0).reshape(_FOLD, -1)])
+        highs = np.vstack([rest, folded.max(axis=0).reshape(_FOLD, -1)])
+    return Extremes(lows.min(axis=0).astype(float), highs.max(axis=0).astype(float))
 
 
 def _squares(centre: Array, block: Block) -> tuple[Array, float]:
@@ -186,8 +201,10 @@ def _products(centre: Array, columns: Array, block: Block) -> tuple[Array, float
     if len(columns) < X.shape[1]:
         X, centre = X[:, columns], centre[columns]
     if not block.is_sparse:
-        weighted = X - centre
-        weighted *= np.sqrt(mass)[:, None]
+        weighted = X.astype(np.float64)
+        weighted -= centre
+        if np.any(mass != 1):
+            weighted *= np.sqrt(mass)[:, None]
         return weighted.T @ weighted, mass.sum()
     shift = np.outer(centre, mass @ X - centre * mass.sum() / 2)
     products = (X.T @ X.multiply(mass[:, None]).tocsr()).toarray()
