@@ -247,7 +247,9 @@ def test_open_bandit_is_too_small_for_a_verdict(skcrm, tmp_path, logger):
         "--propensity",
         "propensity_score",
     ]
-    found = skcrm("learn", log, *roles, "-o", tmp_path / "m", "--json").json
+    # Tuning on a quarter is quicker, and gives a false verdict more rows to show in.
+    flags = ["-o", tmp_path / "m", "--holdout", 0.75, "--json"]
+    found = skcrm("learn", log, *roles, *flags).json
     assert found["comparison"]["verdict"] == "inconclusive"
     assert found["log"]["left_out"] == {"Unnamed: 0": "index", "timestamp": "timestamp"}
     assert len(found["log"]["categories"]) == 4
