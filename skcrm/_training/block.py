@@ -13,7 +13,7 @@ from skcrm._policies import ActionSpace
 
 # A block's scores stay in a core's own cache, and its features in the shared one.
 # Smaller blocks lose more to the interpreter than they gain.
-_BLOCK_SCORES = 2**16
+_BLOCK_SCORES = 2**17
 _DENSE_BLOCK_BYTES = 2**23
 _SPARSE_BLOCK_NONZEROS = 2**19
 # Each block yields a gradient as large as coef, so it must do enough work for it.

@@ -131,7 +131,12 @@ class Geometry:
         columns = np.flatnonzero(self.varies)
         if not 0 < len(columns) <= _MOST_WHITENED:
             return None
-        products, mass = self._rows.reduce(partial(_products, self.centre, columns))
+        spans = self.span[columns]
+        # Beyond these spans, float32's squares would overflow or vanish.
+        dtype = np.float32 if 1e-9 < spans.min() <= spans.max() < 1e9 else np.float64
+        products, mass = self._rows.reduce(
+            partial(_products, self.centre, columns, dtype)
+        )
         units = self.units[columns]
         variances, axes = np.linalg.eigh(products / mass / np.outer(units, units))
         return np.maximum(variances, 1e-14 * variances[-1]), axes
@@ -196,16 +201,18 @@ def _squares(centre: Array, block: Block) -> tuple[Array, float]:
     return squares - 2 * centre * (mass @ X) + centre**2 * mass.sum(), mass.sum()
 
 
-def _products(centre: Array, columns: Array, block: Block) -> tuple[Array, float]:
+def _products(
+    centre: Array, columns: Array, least_dtype: Any, block: Block
+) -> tuple[Array, float]:
     X, mass = block.features, _entry_mass(block)
     if len(columns) < X.shape[1]:
         X, centre = X[:, columns], centre[columns]
     if not block.is_sparse:
-        weighted = X.astype(np.float64)
-        weighted -= centre
-        if np.any(mass != 1):
-            weighted *= np.sqrt(mass)[:, None]
-        return weighted.T @ weighted, mass.sum()
+        weighted = X - centre.astype(np.promote_types(X.dtype, least_dtype))
+        heaviest = mass.max()
+        if mass.min() < heaviest:
+            weighted *= np.sqrt(mass / heaviest).astype(weighted.dtype)[:, None]
+        return heaviest * (weighted.T @ weighted).astype(np.float64), mass.sum()
     shift = np.outer(centre, mass @ X - centre * mass.sum() / 2)
     products = (X.T @ X.multiply(mass[:, None]).tocsr()).toarray()
     return products - shift - shift.T, mass.sum()
