@@ -1,0 +1,131 @@
+"""Save small models of this version, with their predictions, in a folder of its own.
+
+Run ``python -m tests.saved_models.write`` before a release, and never after it.
+"""
+
+import json
+import pickle
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import skcrm
+from skcrm._cli import main
+from skcrm.exceptions import OverlapWarning
+
+HERE = Path(__file__).parent
+SPACES = ["binary", "multiclass", "multilabel", "candidates"]
+LEARNERS = [
+    "POEMClassifier",
+    "NormPOEMClassifier",
+    "DRPOEMClassifier",
+    "CRMClassifierCV",
+]
+N_ROWS = 300
+
+
+class PortablePickler(pickle.Pickler):
+    """Writes NumPy's own objects so that NumPy 1 can load them from NumPy 2."""
+
+    def __init__(self, file):
+        super().__init__(file, protocol=4)
+
+    def reducer_override(self, value):
+        if isinstance(value, np.random.RandomState):
+            return np.random.RandomState, (), value.get_state(legacy=False)
+        return NotImplemented
+
+
+def as_input(name, contexts):
+    """Return contexts as the model of this name takes them."""
+    contexts = np.array(contexts)
+    if name.endswith("candidates"):
+        return skcrm.Candidates.from_context(contexts, np.eye(3))
+    if name.endswith("table"):
+        town = np.where(contexts[:, 1] > 0, "Oslo", "Bergen")
+        return pd.DataFrame({"age": contexts[:, 0], "town": town})
+    return contexts
+
+
+def predictions(name, model, contexts):
+    X, policy = as_input(name, contexts), getattr(model, "policy_", model)
+    return {
+        "predict": policy.predict(X).tolist(),
+        "predict_proba": policy.predict_proba(X).tolist(),
+    }
+
+
+def make_log(space):
+    """Return contexts, their best actions, and a uniform logger's feedback."""
+    rng = np.random.RandomState(0)
+    X = rng.normal(size=(N_ROWS, 3))
+    if space == "multilabel":
+        best, actions = (X > 0).astype(int), rng.randint(2, size=X.shape)
+        losses = (best != actions).sum(axis=1)
+        return X, best, skcrm.Feedback(actions, losses, np.full(N_ROWS, 1 / 8))
+    names = {"binary": ["mail", "sms"], "multiclass": ["call", "mail", "sms"]}
+    names = np.array(names.get(space, [0, 1, 2]))
+    best, actions = names[X[:, : len(names)].argmax(axis=1)], rng.choice(names, N_ROWS)
+    propensities = np.full(N_ROWS, 1 / len(names))
+    return X, best, skcrm.Feedback(actions, best != actions, propensities)
+
+
+def learn_from_file():
+    X, _, feedback = make_log("binary")
+    table = as_input("table", X).assign(a=feedback.actions, loss=feedback.losses, p=0.5)
+    with tempfile.TemporaryDirectory() as folder:
+        log, model = f"{folder}/log.csv", f"{folder}/model.joblib"
+        table.to_csv(log, index=False)
+        roles = ["--action", "a", "--loss", "loss", "--propensity", "p"]
+        assert main(["learn", log, *roles, "-o", model]) == 0
+        return joblib.load(model)
+
+
+def fit_models():
+    """Return a model of each kind, by a name that ends in the kind of its input."""
+    models = {}
+    for space in SPACES:
+        contexts, best, feedback = make_log(space)
+        X = as_input(space, contexts)
+        for learner in LEARNERS:
+            model = getattr(skcrm, learner)(random_state=0)
+            with warnings.catch_warnings(action="ignore", category=OverlapWarning):
+                models[f"{learner}-{space}"] = model.fit(X, feedback)
+        models[f"MaxEntClassifier-{space}"] = skcrm.MaxEntClassifier().fit(X, best)
+        if space == "candidates":
+            scale = skcrm.CandidateTransformer(StandardScaler(with_mean=False))
+            model = make_pipeline(scale, skcrm.NormPOEMClassifier())
+            models[f"Pipeline-{space}"] = model.fit(X, feedback)
+        else:
+            model = skcrm.BanditLogger(train_size=0.2, epsilon=0.1, random_state=0)
+            models[f"BanditLogger-{space}"] = model.fit(X, best)
+    X, _, feedback = make_log("multiclass")
+    model = skcrm.NormPOEMClassifier(random_state=0)
+    models["partial_fit-multiclass"] = model.partial_fit(X, feedback)
+    models["learn-table"] = learn_from_file()
+    return models
+
+
+def write():
+    models, folder = fit_models(), HERE / skcrm.__version__
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    contexts = [[1.5, -0.5, 0.25], [-1.0, 2.0, 0.5], [-0.75, -1.25, 1.0]]
+    lines = []
+    for name, model in models.items():
+        with open(folder / f"{name}.pickle", "wb") as file:
+            PortablePickler(file).dump(model)
+        record = {"name": name, "contexts": contexts}
+        lines.append(json.dumps(record | predictions(name, model, contexts)) + "\n")
+    (folder / "predictions.jsonl").write_text("".join(lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write()
