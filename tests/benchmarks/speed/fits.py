@@ -1,0 +1,83 @@
+"""Whole fits and searches, through the public interface."""
+
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
+
+from skcrm import CRMClassifierCV, NormPOEMClassifier, make_counterfactual_scorer
+from tests.benchmarks.speed.logs import on_disk, public_log, text_log
+from tests.benchmarks.speed.timing import Row, duration
+
+
+def fit_over_logistic(stopwatch):
+    for name in on_disk("scene", "yeast", "rcv1_top4"):
+        log = public_log(name)
+        ours, *theirs = stopwatch.race(
+            partial(NormPOEMClassifier().fit, log),
+            partial(_label_by_label, log, n_threads=1),
+            partial(_label_by_label, log, n_threads=None),
+            repeats=2 if sparse.issparse(log.X) else 5,
+        )
+        work = f"Default fit / `LogisticRegression` a label, {name}"
+        yield Row.of_times(work, ours, min(theirs), 2)
+
+
+def _label_by_label(log, n_threads):
+    with threadpool_limits(n_threads):
+        for label in log.actions.T:
+            LogisticRegression().fit(log.X, label)
+
+
+def hashed_columns(stopwatch):
+    log = text_log(100_000, 2**16, 4)
+    X = log.X
+    # The same words, hashed into 64 times as many columns.
+    places = np.random.default_rng(0).permutation(2**22)[: 2**16].astype(np.int32)
+    wide = sparse.csr_array((X.data, places[X.indices], X.indptr), (X.shape[0], 2**22))
+    logs = log._replace(X=wide.sorted_indices()), log
+
+    def fit(log, n_epochs):
+        settings = {"solver": "adagrad", "init": "zeros", "random_state": 0}
+        assert (
+            NormPOEMClassifier(max_iter=n_epochs, **settings).fit(log).n_iter_
+            == n_epochs
+        )
+
+    def stream(log):
+        NormPOEMClassifier(init="zeros", random_state=0).partial_fit(log)
+
+    times = stopwatch.race(*(partial(fit, log, 1) for log in logs), repeats=2)
+    yield Row.of_times("One-epoch AdaGrad `fit`, 2²² columns / 2¹⁶", *times, 2)
+    times = stopwatch.race(*(partial(stream, log) for log in logs), repeats=2)
+    yield Row.of_times("`partial_fit`, 2²² columns / 2¹⁶", *times, 2)
+
+
+def two_workers(stopwatch):
+    for name in on_disk("yeast"):
+        log = public_log(name)
+        grid = {"M": [10, 30, 100, 300], "lam": [0.1, 0.3, 1.0]}
+
+        def search(n_jobs, n_threads=None, log=log, grid=grid):
+            scorer = make_counterfactual_scorer()
+            settings = {"scoring": scorer, "n_jobs": n_jobs, "error_score": "raise"}
+            with threadpool_limits(n_threads):
+                GridSearchCV(NormPOEMClassifier(), grid, **settings).fit(
+                    log.X, log.feedback
+                )
+
+        # The first lap starts the workers, which joblib then keeps.
+        times = stopwatch.race(partial(search, 2), partial(search, 1), repeats=2)
+        yield Row.of_times(f"`GridSearchCV`, two workers / one, {name}", *times, 0.6)
+
+
+def cross_validated_fit(stopwatch):
+    targets = {"scene": 10, "yeast": 10, "rcv1_top4": 180}
+    for name in on_disk(*targets):
+        model = CRMClassifierCV(random_state=0)
+        seconds = stopwatch.time(partial(model.fit, public_log(name)))
+        work = f"`CRMClassifierCV()`, seconds, {name}"
+        yield Row(work, duration(seconds), seconds, targets[name])

@@ -1,0 +1,117 @@
+"""500,000 rows of 50 features: time to the peers' test error, and memory."""
+
+import tempfile
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from skcrm import Feedback, NormPOEMClassifier, POEMClassifier
+from tests.benchmarks.peer_learners import run_vw
+from tests.benchmarks.speed.logs import N_ACTIONS, large_task
+from tests.benchmarks.speed.timing import Row
+
+# What doc/scale.md advises for this size, beside float32 and POEM on a thinned log.
+ADVISED = {"init": "zeros", "alpha": 1e-6, "tol": 0.01}
+# Points of test error within which a peer counts as matched.
+MARGIN = 0.2
+
+
+def fit_advised(model, log):
+    """Keep one in 50 of the rows with the largest loss, and fit."""
+    X, actions, losses, propensities = log
+    rate = np.where(losses == losses.max(), 0.02, 1.0)
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(rate)) < rate)
+    feedback = Feedback(actions[rows], losses[rows], propensities[rows], 1 / rate[rows])
+    model.fit(X[rows], feedback)
+
+
+def against_logistic(stopwatch):
+    task = large_task()
+    fit = NormPOEMClassifier.fit
+    for name, model, fit_ours, dtype, target in [
+        ("As advised", POEMClassifier(**ADVISED), fit_advised, np.float32, 0.5),
+        (
+            "Norm-POEM on every row",
+            NormPOEMClassifier(**ADVISED),
+            fit,
+            np.float32,
+            None,
+        ),
+        ("Default Norm-POEM", NormPOEMClassifier(), fit, np.float64, 1),
+    ]:
+        log = task.log._replace(X=task.log.X.astype(dtype, copy=False))
+        peer = LogisticRegression()
+        ours, *theirs = stopwatch.race(
+            partial(fit_ours, model, log),
+            partial(_fit_rewarded, peer, log, n_threads=1),
+            partial(_fit_rewarded, peer, log, n_threads=None),
+            repeats=3,
+        )
+        errors = [task.error(each.predict(task.X_test)) for each in (model, peer)]
+        work = f"{name} / reward-weighted `LogisticRegression`, both {dtype.__name__}"
+        yield _row(work, (ours, min(theirs)), errors, target)
+
+
+def _fit_rewarded(peer, log, n_threads):
+    # Rows of weight 0 would only slow it down.
+    rows = np.flatnonzero(log.losses == 0)
+    with threadpool_limits(n_threads):
+        peer.fit(log.X[rows], log.actions[rows], 1 / log.propensities[rows])
+
+
+def against_vowpal_wabbit(stopwatch):
+    task = large_task()
+    log = task.log._replace(X=task.log.X.astype(np.float32))
+    model = POEMClassifier(**ADVISED)
+    with tempfile.TemporaryDirectory() as folder:
+        text, cache, test, weights, out = (Path(folder, name) for name in "abcde")
+        labels = [log.actions + 1, log.losses - 1, log.propensities]
+        _write_vw(text, "%d:%d:%.5f ", labels, log.X)
+        _write_vw(test, "", [], task.X_test)
+        run_vw("--cb", N_ACTIONS, "-d", text, "--cache_file", cache)
+
+        def train(cb_type):
+            options = "--cb_type", cb_type, "--cache_file", cache, "-f", weights
+            run_vw("--cb", N_ACTIONS, *options)
+
+        def error_of(cb_type):
+            train(cb_type)
+            run_vw("-t", "-i", weights, "-d", test, "-p", out)
+            return task.error(np.loadtxt(out, dtype=int))
+
+        # Chosen on the test rows, which can only favour the peer.
+        error, best = min((error_of(kind), kind) for kind in ("mtr", "dr", "ips"))
+        times = stopwatch.race(
+            partial(fit_advised, model, log), partial(train, best), repeats=2
+        )
+    errors = task.error(model.predict(task.X_test)), error
+    work = f"As advised / one pass of Vowpal Wabbit (`{best}`) from its cache"
+    yield _row(work, times, errors, 0.5)
+
+
+def _write_vw(path, label_format, labels, X):
+    features = " ".join(f"f{column}:%.4f" for column in range(X.shape[1]))
+    np.savetxt(path, np.column_stack([*labels, X]), f"{label_format}| {features}")
+
+
+def _row(work, times, errors, target):
+    ours, theirs = errors
+    note = f"; error {ours:.2f}% / {theirs:.2f}%"
+    return Row.of_times(work, *times, target, note, counts=ours <= theirs + MARGIN)
+
+
+def peak_memory(stopwatch):
+    log = large_task().log
+    for dtype in (np.float64, np.float32):
+        X = log.X.astype(dtype, copy=False)
+        tracemalloc.start()
+        NormPOEMClassifier().fit(X, *log[1:])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        work = f"Peak memory beyond the input / X, {dtype.__name__}"
+        measured = f"{peak / 1e6:.0f} MB / {X.nbytes / 1e6:.0f} MB"
+        yield Row(work, measured, peak / X.nbytes, 0.5)
