@@ -34,7 +34,7 @@ def paired_difference(
         return difference, error * own.method.error_factor
 
     moments = blocks.reduce(moments_of)
-    if own.low == own.high:
+    if own.low == own.high or own.summary.n_rows < 2:
         return *estimate(moments), -np.inf, np.inf
     intervals = [normal_interval(*estimate(moments), tail)]
     for weight, other_weight in blocks.reduce(_widest_gaps, _merge_gaps):

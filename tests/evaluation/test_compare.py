@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from skcrm import Feedback
 from skcrm.evaluation import compare, estimate_risk
 from skcrm.exceptions import OverlapWarning
 from tests.benchmarks.coverage import make_worlds, measure_verdicts
@@ -88,3 +89,8 @@ def test_no_click_is_inconclusive():
 def test_a_baseline_with_no_overlap_is_named():
     with pytest.raises(ValueError, match="No overlap: the baseline"):
         compare(*make_log()[:3], baseline=np.zeros(1500))
+
+
+def test_one_row_gives_no_bound():
+    result = compare([0.5], None, Feedback([0], [1.0], [0.5]), loss_range=(0, 1))
+    assert (result.lower, result.upper) == (-np.inf, np.inf)
