@@ -92,5 +92,6 @@ def test_a_baseline_with_no_overlap_is_named():
 
 
 def test_one_row_gives_no_bound():
-    result = compare([0.5], None, Feedback([0], [1.0], [0.5]), loss_range=(0, 1))
+    with pytest.warns(OverlapWarning, match="effective sample size"):
+        result = compare([0.5], None, Feedback([0], [1.0], [0.5]), loss_range=(0, 1))
     assert (result.lower, result.upper) == (-np.inf, np.inf)
