@@ -47,17 +47,16 @@ class Problem:
             )
         self.n_rows, self.mass = counts
         self.space = space
-        self.dtype, is_sparse = rows.reduce(_storage)[0]
-        columns = ColumnSummary.of(rows)
-        self.n_features = len(columns.mean)
+        self.dtype, is_sparse, self.n_features = rows.reduce(_storage)[0]
         self.columns = np.arange(self.n_features)
-        if is_sparse and not keep_empty and 0 < np.mean(columns.density > 0) < 1:
-            self.columns = np.flatnonzero(columns.density)
-            numbers = np.cumsum(columns.density > 0, dtype=np.int32) - 1
-            n_kept = len(self.columns)
-            rows = rows.transform(partial(_renumber, numbers, n_kept))
-            columns = columns.take(self.columns)
+        if is_sparse and not keep_empty:
+            is_used = rows.reduce(_used_columns)
+            if is_used.any() and not is_used.all():
+                self.columns = np.flatnonzero(is_used)
+                numbers = np.cumsum(is_used, dtype=np.int32) - 1
+                rows = rows.transform(partial(_renumber, numbers, len(self.columns)))
         self.rows = rows
+        columns = ColumnSummary.of(rows)
         # What all of a row's candidates share cancels, be it an intercept or a shift.
         is_ragged = isinstance(space, Ragged)
         self.fit_intercept = fit_intercept and not is_ragged
@@ -119,8 +118,15 @@ class Problem:
         )
 
 
-def _storage(block: Block) -> list[tuple[np.dtype, bool]]:
-    return [(block.features.dtype, block.is_sparse)]
+def _storage(block: Block) -> list[tuple[np.dtype, bool, int]]:
+    return [(block.features.dtype, block.is_sparse, block.features.shape[1])]
+
+
+def _used_columns(block: Block) -> Array:
+    # Boolean arrays add up to their union.
+    is_used = np.zeros(block.features.shape[1], dtype=bool)
+    is_used[block.features.indices] = True
+    return is_used
 
 
 def _renumber(numbers: Array, n_features: int, block: Block) -> Block:

@@ -84,10 +84,6 @@ class ColumnSummary:
         ends, total, filled, mass = rows.reduce(_column_sums)
         return cls(ends.low, ends.high, total / mass, filled / mass)
 
-    def take(self, columns: Array) -> "ColumnSummary":
-        """Return the summary of some columns."""
-        return ColumnSummary(*(values[columns] for values in vars(self).values()))
-
 
 class Geometry:
     """The units in which coefficients are penalised, and how the columns spread.
