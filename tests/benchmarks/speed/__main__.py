@@ -4,6 +4,7 @@ import argparse
 import time
 import warnings
 
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from skcrm.exceptions import OverlapWarning
@@ -36,6 +37,7 @@ def main():
     stopwatch = Stopwatch(time.process_time if options.cpu_time else time.perf_counter)
     skipped = ("search", "cv") if options.cpu_time else ()
     warnings.simplefilter("ignore", OverlapWarning)
+    warnings.simplefilter("ignore", ConvergenceWarning)
     print("| Work | Measured | Figure | Target | Met |\n|---|---|---|---|---|")
     with threadpool_limits(1 if options.cpu_time else None):
         for name in options.only:

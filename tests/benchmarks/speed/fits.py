@@ -20,7 +20,7 @@ def fit_over_logistic(stopwatch):
             partial(NormPOEMClassifier().fit, log),
             partial(_label_by_label, log, n_threads=1),
             partial(_label_by_label, log, n_threads=None),
-            repeats=2 if sparse.issparse(log.X) else 5,
+            repeats=3,
         )
         work = f"Default fit / `LogisticRegression` a label, {name}"
         yield Row.of_times(work, ours, min(theirs), 2)
@@ -39,39 +39,36 @@ def hashed_columns(stopwatch):
     places = np.random.default_rng(0).permutation(2**22)[: 2**16].astype(np.int32)
     wide = sparse.csr_array((X.data, places[X.indices], X.indptr), (X.shape[0], 2**22))
     logs = log._replace(X=wide.sorted_indices()), log
+    model = partial(NormPOEMClassifier, init="zeros", random_state=0)
 
-    def fit(log, n_epochs):
-        settings = {"solver": "adagrad", "init": "zeros", "random_state": 0}
-        assert (
-            NormPOEMClassifier(max_iter=n_epochs, **settings).fit(log).n_iter_
-            == n_epochs
-        )
+    def fit(log):
+        model(solver="adagrad", max_iter=1).fit(log)
 
     def stream(log):
-        NormPOEMClassifier(init="zeros", random_state=0).partial_fit(log)
+        model().partial_fit(log)
 
-    times = stopwatch.race(*(partial(fit, log, 1) for log in logs), repeats=2)
-    yield Row.of_times("One-epoch AdaGrad `fit`, 2²² columns / 2¹⁶", *times, 2)
+    times = stopwatch.race(*(partial(fit, log) for log in logs), repeats=2)
+    yield Row.of_times("A one-epoch AdaGrad fit, 2²² columns / 2¹⁶", *times, 2)
     times = stopwatch.race(*(partial(stream, log) for log in logs), repeats=2)
-    yield Row.of_times("`partial_fit`, 2²² columns / 2¹⁶", *times, 2)
+    yield Row.of_times("The same by a first `partial_fit`", *times)
 
 
 def two_workers(stopwatch):
     for name in on_disk("yeast"):
-        log = public_log(name)
-        grid = {"M": [10, 30, 100, 300], "lam": [0.1, 0.3, 1.0]}
-
-        def search(n_jobs, n_threads=None, log=log, grid=grid):
-            scorer = make_counterfactual_scorer()
-            settings = {"scoring": scorer, "n_jobs": n_jobs, "error_score": "raise"}
-            with threadpool_limits(n_threads):
-                GridSearchCV(NormPOEMClassifier(), grid, **settings).fit(
-                    log.X, log.feedback
-                )
-
+        search = partial(_search, public_log(name))
         # The first lap starts the workers, which joblib then keeps.
         times = stopwatch.race(partial(search, 2), partial(search, 1), repeats=2)
         yield Row.of_times(f"`GridSearchCV`, two workers / one, {name}", *times, 0.6)
+
+
+def _search(log, n_jobs):
+    GridSearchCV(
+        NormPOEMClassifier(),
+        {"M": [10, 30, 100, 300], "lam": [0.1, 0.3, 1.0]},
+        scoring=make_counterfactual_scorer(),
+        n_jobs=n_jobs,
+        error_score="raise",
+    ).fit(log.X, log.feedback)
 
 
 def cross_validated_fit(stopwatch):

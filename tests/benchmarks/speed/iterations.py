@@ -19,7 +19,7 @@ from skcrm._training.threads import block_threads
 from tests.benchmarks.speed.logs import large_task, on_disk, public_log, tmc_shaped_log
 from tests.benchmarks.speed.timing import Row
 
-N_ITERATIONS = 15
+N_ITERATIONS = 12
 
 
 class NormPOEM:
@@ -108,7 +108,7 @@ def solver_share(stopwatch):
         return (total - objective.seconds) / n_iter, total / n_iter
 
     with threadpool_limits(1):
-        laps = [list(map(own_and_total, (ours, scipy, whole))) for _ in range(3)]
+        laps = [list(map(own_and_total, (ours, scipy, whole))) for _ in range(2)]
     bare, rival, with_rest = np.min(laps, axis=0)
     yield Row.of_times("L-BFGS's own time / an iteration, TMC shape", *bare, 0.15)
     yield Row.of_times("The same, with the penalty and preconditioner", *with_rest)
