@@ -1,7 +1,7 @@
 """The fit that POEM, Norm-POEM and DR-POEM share."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -27,7 +27,7 @@ from skcrm.exceptions import OverlapWarning
 
 # What alpha="auto" stands for, in units of (choices + 1) / rows.
 _TOWARD_START = 2.0
-_TOWARD_ZERO = 0.05
+_TOWARD_ZERO = 0.5
 
 
 class CounterfactualLearner(LogLearner, PenalisedPolicy):
@@ -170,9 +170,9 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         risk = self._risk(problem.n_rows, problem.mass)
         penalty = self._risk_penalty(problem, problem.n_rows, problem.units, start)
         rows = self._risk_rows(problem, problem.losses)
-        self._store_overlap(
-            problem, self._minimise(problem, risk, rows, penalty, start)
-        )
+        coef = self._minimise(problem, risk, rows, penalty, start)
+        self._seen["totals"]["losses"] = asdict(problem.losses)
+        self._store_overlap(problem, coef)
 
     def _start(self, problem: Problem) -> Array:
         if self.init == "zeros":

@@ -16,7 +16,7 @@ _PENALTY = """penalty : {"l2", "l1", "cauchy"} or None, default="l2"
         All apply to features divided by their range and losses divided by their
         standard deviation, and none to the intercept.
     alpha : float or "auto", default="auto"
-        The penalty's factor. "auto" is ``2(q + 1) / n_rows`` for "l2" and a fortieth
+        The penalty's factor. "auto" is ``2(q + 1) / n_rows`` for "l2" and a quarter
         of that for the others, with q the number of labels, or 1."""
 
 _SOLVER = """cauchy_scale : float, default=1.0
@@ -29,8 +29,8 @@ _SOLVER = """cauchy_scale : float, default=1.0
         The most iterations, or epochs of AdaGrad. 0 returns the start.
     tol : float, default={tol}
         L-BFGS stops when two iterations in a row lower the objective by no more than
-        this share of it. AdaGrad stops after three such epochs, and takes at least
-        0.001 for it.
+        this share of it. AdaGrad stops when its last three epochs, or last 50 steps,
+        together gain no more, and takes at least 0.003 for it.
     batch_size : int, default=256
         The rows of a mini-batch, for AdaGrad and `partial_fit`.
     learning_rate : float, default=0.5

@@ -102,6 +102,7 @@ class PenalisedPolicy(LinearPolicy):
                 stacklevel=4,
             )
         vars(self).pop("_stream", None)
+        self._seen = Stream.remember(problem)
         self._store(problem.space, problem.expand(coef), problem.dtype)
         return coef
 
@@ -151,8 +152,10 @@ class PenalisedPolicy(LinearPolicy):
         if is_fitted:
             self._check_continues(problem, "partial_fit")
         if not hasattr(self, "_stream"):
-            coef = self._stored_coef() if is_fitted else None
-            self._stream = Stream.begin(problem, coef, self.random_state)
+            self._stream = Stream.begin(problem, self.random_state)
+            if is_fitted:
+                coef = self._stored_coef()
+                Stream.resume(self._stream, self._seen, coef, self.batch_size)
         return problem, Stream(self._stream, problem, self._stochastic)
 
     def _partial_fit_labels(

@@ -104,8 +104,13 @@ class Candidates:
         X = _check_numbers(X, "X")
         if action_features is not None:
             action_features = _check_numbers(action_features, "action_features")
+            if action_features.ndim > 3:
+                raise ValueError(
+                    "action_features must have two or three dimensions; got shape "
+                    f"{action_features.shape}. Flatten each action's features."
+                )
         elif available is not None:
-            n_actions = np.shape(available)[-1]
+            n_actions = np.atleast_1d(available).shape[-1]
             action_features = sparse.identity(n_actions, dtype=X.dtype, format="csr")
         else:
             raise ValueError(

@@ -62,8 +62,11 @@ def delay_chunks(function: Callable[..., Any], arrays: Sequence[Any]) -> list[An
     dask = import_extra("dask", "dask")
     arrays = align_chunks(arrays)
     lengths = next(array for array in arrays if array is not None).chunks[0]
+    # An optimised graph drops its futures, and the cluster then forgets their data.
     pieces = [
-        [None] * len(lengths) if array is None else array.to_delayed().ravel()
+        [None] * len(lengths)
+        if array is None
+        else array.to_delayed(optimize_graph=False).ravel()
         for array in arrays
     ]
     first_rows = np.cumsum([0, *lengths[:-1]]).tolist()

@@ -26,6 +26,10 @@ def check_actions(actions: Any, first_row: int = 0, name: str = "actions") -> Ar
         values = _unbox(values, first_row, name)
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must be discrete.")
+    if values.dtype.kind in "mMV":
+        raise ValueError(
+            f"{name} must be numbers or strings; got {values.dtype}. Convert them."
+        )
     if values.ndim == 2:
         rule = "must hold only 0 and 1 when it is a matrix"
         remedy = "Pass a vector if a row has one action among several."
@@ -104,7 +108,7 @@ def _as_action_array(actions: Any, name: str) -> Array:
     if sparse.issparse(actions):
         return actions.toarray()
     try:
-        values = np.array(actions)
+        values = np.array(_unmask(actions))
     except ValueError as error:
         raise ValueError(
             f"The rows of {name} differ in length. Turn sets of labels into a 0/1 "
@@ -116,6 +120,13 @@ def _as_action_array(actions: Any, name: str) -> Array:
         if not all(isinstance(value, str) for value in boxed.flat):
             return boxed
     return values
+
+
+def _unmask(column: Any) -> Any:
+    """Put None where a masked array hides a value, which NumPy would uncover."""
+    if isinstance(column, np.ma.MaskedArray) and column.mask.any():
+        return np.where(column.mask, np.array(None), column.data)
+    return column
 
 
 def _unbox(values: Array, first_row: int, name: str) -> Array:
@@ -132,7 +143,7 @@ def _unbox(values: Array, first_row: int, name: str) -> Array:
 
 
 def _as_numbers(column: Any, first_row: int, name: str) -> Array:
-    values = np.asarray(column)
+    values = np.asarray(_unmask(column))
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:

@@ -41,7 +41,7 @@ def mini_batches(
 
 
 def _number_distinct(indices: Array, always: Array, numbers: Array) -> Array:
-    """Return the distinct indices without a sort, and write their ranks to `numbers`."""
+    """Return the distinct indices without a sort; write their ranks to `numbers`."""
     indices = np.concatenate([indices, always])
     places = np.arange(len(indices), dtype=numbers.dtype)
     numbers[indices] = places

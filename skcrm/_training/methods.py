@@ -7,6 +7,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._training.batches import mini_batches
+from skcrm._training.block import Block
 from skcrm._training.coordinates import Coordinates
 from skcrm._training.objective import Objective
 from skcrm._training.penalties import Penalty
@@ -15,10 +16,11 @@ from skcrm._training.solvers import Solution, is_small_gain, lbfgs, report
 from skcrm._training.solvers.adagrad import AdaGrad
 from skcrm._training.summary import Geometry
 
-# Epochs without a gain after which the stochastic method stops.
-_PATIENCE = 3
-# The least relative gain that an epoch's noise lets one see.
-_LEAST_EPOCH_GAIN = 1e-3
+# The stochastic method judges its progress over so many epochs and steps.
+_LEAST_EPOCHS = 3
+_LEAST_STEPS = 50
+# The least relative gain that their noise lets one see.
+_LEAST_GAIN = 3e-3
 
 
 @dataclass(frozen=True)
@@ -90,21 +92,27 @@ class Stochastic(_Limits):
             np.where(geometry.varies, geometry.span, 1 + np.abs(geometry.centre)),
             fit_intercept,
         )
-        best_value, best, n_idle = np.inf, start, 0
+        n_batches = -(-len(_in_memory(objective)) // self.batch_size)
+        patience = max(_LEAST_EPOCHS, -(-_LEAST_STEPS // n_batches))
+        tol = max(self.tol, _LEAST_GAIN)
+        best_value, best, values, converged = np.inf, start, [], False
         for epoch in range(self.max_iter + 1):
             value, slopes = objective.term.total(objective.sums(state.coef))
             value += penalty.smooth(state.coef[:-1])[0]
             if penalty.kinks is not None:
                 value += (penalty.kinks * np.abs(state.coef[:-1])).sum()
             report(self.verbose, epoch, value)
-            is_idle = is_small_gain(best_value, value, max(self.tol, _LEAST_EPOCH_GAIN))
-            n_idle = n_idle + 1 if is_idle else 0
+            values.append(value)
             if value < best_value:
                 best_value, best = value, state.coef.copy()
-            if n_idle == _PATIENCE or epoch == self.max_iter:
+            # The first, long steps may spoil a good start: progress counts from there.
+            if epoch > patience:
+                before, since = min(values[1:-patience]), min(values[-patience:])
+                converged = is_small_gain(before, since, tol)
+            if converged or epoch == self.max_iter:
                 break
             self.run_epoch(state, objective, penalty, slopes)
-        return Solution(best, epoch, n_idle == _PATIENCE)
+        return Solution(best, epoch, converged)
 
     @staticmethod
     def centre(geometry: Geometry, fit_intercept: bool) -> Array:
@@ -121,12 +129,7 @@ class Stochastic(_Limits):
         growth: float = 1.0,
     ) -> None:
         """Pass once over the rows. The slopes stand for `growth` times as many."""
-        if not isinstance(objective.rows, LocalRows):
-            raise ValueError(
-                "solver='adagrad' steps through the rows in turn, which Dask arrays "
-                "do not allow. Use solver='lbfgs', or partial_fit on computed chunks."
-            )
-        whole = objective.rows.whole
+        whole = _in_memory(objective)
         batches = mini_batches(
             objective.term,
             slopes,
@@ -136,7 +139,18 @@ class Stochastic(_Limits):
             always=np.flatnonzero(state.centre),
             rng=self.rng,
         )
-        state.run_epoch(batches, penalty, self.learning_rate)
+        # A row must count the same in a short chunk of a stream as in a long one.
+        share = min(1.0, len(whole) / self.batch_size)
+        state.run_epoch(batches, penalty, self.learning_rate, share)
 
 
 Method: TypeAlias = FullBatch | Stochastic
+
+
+def _in_memory(objective: Objective) -> Block:
+    if not isinstance(objective.rows, LocalRows):
+        raise ValueError(
+            "solver='adagrad' steps through the rows in turn, which Dask arrays do "
+            "not allow. Use solver='lbfgs', or partial_fit on computed chunks."
+        )
+    return objective.rows.whole

@@ -22,6 +22,9 @@ from skcrm._training.terms.likelihood import Likelihood
 
 # The risk's sums are a moving average over about this many rows.
 _WINDOW = 2000
+# Typical squares of a row's slope in a score, and of a feature over its range.
+_SLOPE_SQUARE = 0.2
+_FEATURE_SQUARE = 0.1
 
 
 class Stream:
@@ -49,23 +52,48 @@ class Stream:
         self.units = np.where(size > 0, size, 1)[:, None]
 
     @staticmethod
-    def begin(
-        problem: Problem, coef: Array | None, random_state: Seed
-    ) -> dict[str, Any]:
-        """Return the state before the first chunk. A `coef` is the fixed start."""
+    def begin(problem: Problem, random_state: Seed) -> dict[str, Any]:
+        """Return the state before the first chunk."""
+        seed = check_random_state(random_state).randint(2**31)
         return {
             "n_rows": 0.0,
             "mass": 0.0,
             "low": np.inf,
             "high": -np.inf,
             "centre": Stochastic.centre(problem.geometry, problem.fit_intercept),
-            "rng": np.random.RandomState(
-                check_random_state(random_state).randint(2**31)
-            ),
-            "continues": coef is not None,
-            "start": _before_first_step(problem.zeros() if coef is None else coef),
-            "policy": _before_first_step(problem.zeros() if coef is None else coef),
+            "rng": np.random.RandomState(seed),
+            "continues": False,
+            "start": _before_first_step(problem.zeros()),
+            "policy": _before_first_step(problem.zeros()),
         }
+
+    @staticmethod
+    def remember(problem: Problem) -> dict[str, Any]:
+        """Return what `resume` needs to know of a whole log that was fitted."""
+        geometry = problem.geometry
+        return {
+            "totals": {"n_rows": problem.n_rows, "mass": problem.mass},
+            "columns": problem.columns,
+            "low": geometry.low,
+            "high": geometry.high,
+            "centre": Stochastic.centre(geometry, problem.fit_intercept),
+            "density": geometry.density,
+        }
+
+    @staticmethod
+    def resume(
+        state: dict[str, Any], seen: dict[str, Any], coef: Array, batch_size: int
+    ) -> None:
+        """Make a new `state` go on from a fit, as if its log had been streamed."""
+        table = np.zeros((4, len(coef) - 1))
+        names = ("low", "high", "centre", "density")
+        table[:, seen["columns"]] = [seen[name] for name in names]
+        state["low"], state["high"], state["centre"], density = table
+        state.update(seen["totals"], continues=True, n_fitted=seen["totals"]["n_rows"])
+        state["start"]["coef"], state["policy"]["coef"] = coef, coef.copy()
+        # With steps as long as a fresh start's, a few rows would undo the fit.
+        squares = np.append(_FEATURE_SQUARE * density, 1) * _SLOPE_SQUARE
+        state["policy"]["squares"] += squares[:, None] * state["n_rows"] / batch_size**2
 
     @property
     def coef(self) -> Array:
@@ -108,7 +136,9 @@ class Stream:
         state, n_chunk = self._state, self._problem.n_rows
         # The sums are kept as means a row, since the number of rows grows.
         fresh = Objective(term, rows, self._problem.dtype).sums(self.coef)
-        share = min(1.0, n_chunk / min(self.n_rows, _WINDOW))
+        n_streamed = self.n_rows - state.get("n_fitted", 0)
+        share = n_chunk / max(n_chunk, min(n_streamed, _WINDOW))
+        share = share if "means" in state else 1.0
         means = replace(fresh, values=fresh.values * share / n_chunk)
         if share < 1:
             means += WeightedSums(state["means"] * (1 - share), state["log_scale"])

@@ -36,13 +36,19 @@ class AdaGrad:
         return np.full(shape, _INITIAL_SQUARES)
 
     def run_epoch(
-        self, batches: Iterable[Batch], penalty: Any, learning_rate: float
+        self,
+        batches: Iterable[Batch],
+        penalty: Any,
+        learning_rate: float,
+        share: float = 1.0,
     ) -> None:
         """Take a step on each batch, at a cost that follows the features it touches.
 
         An untouched feature's rate stays the same, so the penalty's steps that it
-        missed are made up at once when it is next needed.
+        missed are made up at once when it is next needed. Each batch counts for
+        `share` of a full one.
         """
+        learning_rate *= share
         weights, squares = self.coef[:-1], self.squares[:-1]
         penalty = penalty.majorised(weights)
         steps_taken = np.zeros(len(weights), dtype=np.intp)
@@ -50,10 +56,12 @@ class AdaGrad:
         def catch_up(features: Array, step: int) -> tuple[Array, Array, Array]:
             span = self.span.take(features)[:, None]
             local = squares.take(features, axis=0)
-            rates = learning_rate / span**2 / np.sqrt(local)
-            missed = step - steps_taken.take(features)[:, None]
             current = weights.take(features, axis=0)
-            return penalty.shrink(current, rates, missed, features), local, span
+            missed = step - steps_taken.take(features)[:, None]
+            if missed.any():
+                rates = learning_rate / span**2 / np.sqrt(local)
+                current = penalty.shrink(current, rates, missed, features)
+            return current, local, span
 
         step = 0
         for step, (features, gradient_at) in enumerate(batches, start=1):
@@ -61,13 +69,13 @@ class AdaGrad:
             gradient = gradient_at(np.vstack([current, self.coef[-1]]))
             centre = self.centre.take(features)
             slopes = gradient[:-1] - centre[:, None] * gradient[-1]
-            local += (slopes / span) ** 2
+            local += (slopes * (share / span)) ** 2
             rates = learning_rate / span**2 / np.sqrt(local)
             moved = penalty.shrink(current - rates * slopes, rates, 1, features)
             weights[features], squares[features] = moved, local
             steps_taken[features] = step
             if self.fit_intercept:
-                self.squares[-1] += gradient[-1] ** 2
+                self.squares[-1] += (share * gradient[-1]) ** 2
                 self.coef[-1] -= (
                     learning_rate * gradient[-1] / np.sqrt(self.squares[-1])
                 )
