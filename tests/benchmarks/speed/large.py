@@ -18,6 +18,11 @@ from tests.benchmarks.speed.timing import Row
 ADVISED = {"init": "zeros", "alpha": 1e-6, "tol": 0.01}
 # Points of test error within which a peer counts as matched.
 MARGIN = 0.2
+VW_SETTINGS = [
+    f"--cb_type {kind} -l {rate}"
+    for kind in ("mtr", "dr", "ips")
+    for rate in (0.5, 0.05)
+]
 
 
 def fit_advised(model, log):
@@ -73,23 +78,24 @@ def against_vowpal_wabbit(stopwatch):
         _write_vw(text, "%d:%d:%.5f ", labels, log.X)
         _write_vw(test, "", [], task.X_test)
         run_vw("--cb", N_ACTIONS, "-d", text, "--cache_file", cache)
+        # From here on, only the cache has rows to read.
+        text.write_text("")
 
-        def train(cb_type):
-            options = "--cb_type", cb_type, "--cache_file", cache, "-f", weights
-            run_vw("--cb", N_ACTIONS, *options)
+        def train(settings):
+            files = "-d", text, "--cache_file", cache, "-f", weights
+            run_vw("--cb", N_ACTIONS, *settings.split(), *files)
 
-        def error_of(cb_type):
-            train(cb_type)
+        def error_of(settings):
+            train(settings)
             run_vw("-t", "-i", weights, "-d", test, "-p", out)
             return task.error(np.loadtxt(out, dtype=int))
 
         # Chosen on the test rows, which can only favour the peer.
-        error, best = min((error_of(kind), kind) for kind in ("mtr", "dr", "ips"))
-        times = stopwatch.race(
-            partial(fit_advised, model, log), partial(train, best), repeats=2
-        )
+        error, best = min((error_of(settings), settings) for settings in VW_SETTINGS)
+        rivals = partial(fit_advised, model, log), partial(train, best)
+        times = stopwatch.race(*rivals, repeats=2)
     errors = task.error(model.predict(task.X_test)), error
-    work = f"As advised / one pass of Vowpal Wabbit (`{best}`) from its cache"
+    work = f"As advised / a pass of Vowpal Wabbit from its cache, `{best}`"
     yield _row(work, times, errors, 0.5)
 
 
