@@ -55,6 +55,10 @@ class Block:
     def __len__(self) -> int:
         return len(self.codes)
 
+    def __sizeof__(self) -> int:
+        # A Dask worker spills to disk only what it knows to be large.
+        return (self.features.data if self.is_sparse else self.features).nbytes
+
     @property
     def is_sparse(self) -> bool:
         return sparse.issparse(self.features)

@@ -1,5 +1,6 @@
 """How a fitted policy's importance weights lie over the log."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ def measure_overlap(problem: Problem, coef: Array) -> Overlap:
 
 
 def _sums(term: Counterfactual, coef: Array, block: Block) -> WeightedSums:
-    return term.forward(block, block.scores(coef))[0]
+    # Only the weights matter here, and the squares of raw losses could overflow.
+    return term.forward(replace(block, losses=0.0), block.scores(coef))[0]
 
 
 def describe_barren_log(problem: Problem) -> str | None:

@@ -61,8 +61,9 @@ class LossSummary:
         gains = np.array([high - part.high + part.mean_gain for part in parts])
         scales = np.array([part.scale * (part.low < part.high) for part in parts])
         mean_gain = shares @ gains
-        variance = shares @ (scales**2 + (gains - mean_gain) ** 2)
-        return LossSummary(low, high, float(mean_gain), float(np.sqrt(variance)))
+        # The squares of very large or very small losses would leave float64's range.
+        spreads = np.sqrt(shares) * np.hypot(scales, gains - mean_gain)
+        return LossSummary(low, high, float(mean_gain), float(np.hypot(*spreads)))
 
     def standardise(self, losses: Array) -> Array:
         """Return the losses with mean 0 and standard deviation 1."""
