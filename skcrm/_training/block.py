@@ -17,7 +17,7 @@ _BLOCK_SCORES = 2**17
 _DENSE_BLOCK_BYTES = 2**23
 _SPARSE_BLOCK_NONZEROS = 2**19
 # Each block yields a gradient as large as coef, so it must do enough work for it.
-_LEAST_NONZEROS_A_COLUMN = 16
+_LEAST_NONZEROS_A_COLUMN = 32
 # Up to this many multiplications, OpenBLAS does not repack the operands.
 _SMALL_PRODUCT = 10**6
 _LEAST_TILE_ROWS = 256
@@ -81,10 +81,11 @@ class Block:
     def pull_back(self, entries: Array) -> Array:
         """Carry a gradient in the scores back to `coef`, in float64."""
         entries = entries.astype(self.features.dtype, copy=False)
-        gradient = np.empty((self.features.shape[1] + 1, entries.shape[1]))
         if self.is_sparse:
-            gradient[:-1] = self._transposed @ entries
-        else:  # Up to twice as quick as the same product transposed.
+            gradient = (self._transposed @ entries).astype(np.float64, copy=False)
+        else:
+            gradient = np.empty((self.features.shape[1] + 1, entries.shape[1]))
+            # Up to twice as quick as the same product transposed.
             gradient[:-1] = (entries.T @ self.features).T
         gradient[-1] = np.ones(len(entries), dtype=entries.dtype) @ entries
         return gradient
@@ -126,7 +127,7 @@ class Block:
             most = max(2, self.features.nnz / (_LEAST_NONZEROS_A_COLUMN * n_features))
         else:
             by_size = self.features.nbytes / _DENSE_BLOCK_BYTES
-            most = n_entries / (4 * _LEAST_NONZEROS_A_COLUMN)
+            most = n_entries / (2 * _LEAST_NONZEROS_A_COLUMN)
         # Wide scores must be cut even so, or they would not fit in memory.
         wanted = max(min(max(by_size, by_scores), most), by_scores / 64)
         n_blocks = min(len(self), 1 if wanted < 1.5 else 2 * round(wanted / 2 + 0.25))
@@ -144,7 +145,9 @@ class Block:
     @cached_property
     def _transposed(self) -> Matrix:
         X = self.features
-        return _view(sparse.csc_array, X.shape[::-1], X.data, X.indices, X.indptr)
+        # An empty row for the intercepts saves a copy of each gradient.
+        shape = (X.shape[1] + 1, X.shape[0])
+        return _view(sparse.csc_array, shape, X.data, X.indices, X.indptr)
 
     @cached_property
     def _weighty(self) -> Array:
