@@ -12,6 +12,7 @@ from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skcrm._base.typing import Array, Matrix
+from skcrm._base.versions import logistic_regression
 from skcrm._logs.columns import check_actions
 from skcrm._logs.rows import count_rows
 from skcrm._policies.classifier import policy_distribution
@@ -165,7 +166,7 @@ def _fit_h0(X: Matrix, y: Array, classes: Array) -> LogisticRegression:
         X = sparse.vstack([X, sparse.csr_array(shape)], format="csr")
     else:
         X = np.vstack([X, np.zeros(shape)])
-    model = LogisticRegression(
+    model = logistic_regression(
         C=_C, fit_intercept=False, solver="newton-cg", tol=1e-6, max_iter=1000
     )
     return model.fit(X, np.concatenate([y, classes]))

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupShuffleSplit
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
+
+from skcrm._base.versions import logistic_regression
 
 # With more labels than this, the settings are chosen on the most often logged ones.
 MAX_TUNING_LABELS = 7
@@ -86,7 +87,7 @@ class WeightedLogistic:
         rewarded = np.flatnonzero(weights)
         if len(np.unique(actions[rewarded])) == 1:
             return np.full(X_new.shape[0], actions[rewarded[0]])
-        model = LogisticRegression(C=settings["C"], max_iter=300)
+        model = logistic_regression(C=settings["C"], max_iter=300)
         model.fit(X[rewarded], actions[rewarded], sample_weight=weights[rewarded])
         return model.predict(X_new)
 

@@ -20,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skcrm import BanditLogger, Feedback, sample_actions
+from skcrm._base.versions import logistic_regression
 from skcrm.datasets import load_digit_segments, load_multilabel
 from tests.shared_data import DATA
 
@@ -131,7 +132,7 @@ def _digits(seed, epsilon=0.1, **settings):
 
 def _small_set(X, y, seed, loss=_hamming):
     """Log a set in its raw units, under a logger that saw a tenth of the rows."""
-    estimator = make_pipeline(StandardScaler(), LogisticRegression(C=0.1))
+    estimator = make_pipeline(StandardScaler(), logistic_regression(C=0.1))
     split = _halves(X, y, seed)
     return _logged(split, seed, loss, estimator=estimator, train_size=0.1, epsilon=0.1)
 

@@ -8,12 +8,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 
 from skcrm import Feedback, NormPOEMClassifier
+from skcrm._base.versions import logistic_regression
 from skcrm.evaluation import estimate_risk, make_counterfactual_scorer
 from skcrm.exceptions import OverlapWarning
 from tests.evaluation.logs import METHODS, make_log
 
 _, X, FEEDBACK, *_ = make_log(n_rows=300)
-MODEL = LogisticRegression(C=0.05).fit(X, X.argmin(axis=1))
+MODEL = logistic_regression(C=0.05).fit(X, X.argmin(axis=1))
 COLUMNS = {"losses": FEEDBACK.losses, "propensities": FEEDBACK.propensities}
 
 

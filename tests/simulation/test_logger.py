@@ -24,6 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skcrm import BanditLogger, Candidates, NormPOEMClassifier, action_probability
+from skcrm._base.versions import logistic_regression
 from skcrm.datasets import load_multilabel
 from skcrm.metrics import expected_hamming_loss
 from tests.shared_data import DATA, needs_data
@@ -232,7 +233,7 @@ def test_containers_give_the_same_log_and_stay_what_they_are(container, y):
 def test_a_given_pipeline_reads_categories():
     frame = pd.DataFrame({"kind": TARGETS["strings"]})
     encoder = make_column_transformer((OneHotEncoder(), ["kind"]))
-    estimator = make_pipeline(encoder, LogisticRegression(C=100))
+    estimator = make_pipeline(encoder, logistic_regression(C=100))
     logger = BanditLogger(estimator=estimator, train_size=0.5, random_state=0)
     assert logger.fit_transform(frame, CLASSES).losses.mean() < 0.03
 
