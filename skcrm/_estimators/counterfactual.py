@@ -107,7 +107,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
             else:
                 self._fit_labels(rows, space)
                 for name in ("M_", "mean_weight_", "effective_sample_size_"):
-                    vars(self).pop(name, None)
+                    self.__dict__.pop(name, None)
         return self
 
     @with_shared_docs()

@@ -101,7 +101,7 @@ class PenalisedPolicy(LinearPolicy):
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        vars(self).pop("_stream", None)
+        self.__dict__.pop("_stream", None)
         self._seen = Stream.remember(problem)
         self._store(problem.space, problem.expand(coef), problem.dtype)
         return coef

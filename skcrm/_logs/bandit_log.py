@@ -24,9 +24,6 @@ class BanditLog(NamedTuple):
         The probability with which each action was taken.
     """
 
-    # Pickles name the public path, so that they outlive a move of this file.
-    __module__ = "skcrm"  # type: ignore[misc]
-
     X: Any
     actions: Array
     losses: Array
@@ -36,3 +33,7 @@ class BanditLog(NamedTuple):
     def feedback(self) -> Feedback:
         """Everything but `X`, to be passed as `y`."""
         return Feedback(self.actions, self.losses, self.propensities)
+
+
+# Pickles name the public path, so that they outlive a move of this file.
+BanditLog.__module__ = "skcrm"
