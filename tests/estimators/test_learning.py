@@ -143,7 +143,7 @@ def test_a_policy_beats_its_logger(learner, space, options):
     model = learner(random_state=0, **options).fit(*log[:4])
     share = 0.75 if (learner, space) == (POEMClassifier, "multilabel") else 0.3
     assert log.regret(model) < share * np.mean(log.actions != log.best)
-    assert model.M_ == np.sqrt(600)
+    assert np.sqrt(600) == model.M_
     assert model.action_space_ == space
 
 

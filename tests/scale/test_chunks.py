@@ -101,7 +101,7 @@ def test_what_would_gather_x_is_refused():
     X = chunked(LOG.X)
     with pytest.raises(ValueError, match="solver='lbfgs'"):
         NormPOEMClassifier(solver="adagrad").fit(X, LOG.feedback)
-    with pytest.raises(ValueError, match="partial_fit is a Dask Array.*Compute it"):
+    with pytest.raises(ValueError, match=r"partial_fit is a Dask Array.*Compute it"):
         NormPOEMClassifier().partial_fit(X, LOG.feedback)
     with pytest.raises(ValueError, match="pulled whole"):
         Candidates(X, [3] * 100)

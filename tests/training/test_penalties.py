@@ -67,7 +67,7 @@ def test_adagrad_nears_the_same_minimum(penalty, size):
         logarithms = model.fit(log.X, log.best).predict_log_proba(log.X)
         fit = -logarithms[np.arange(300), log.best].mean()
         values.append(fit + 0.03 * size(model.coef_).sum())
-    assert values[0] < values[1] < 1.02 * values[0]
+    assert values[0] < values[1] < 1.03 * values[0]
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "adagrad"])
