@@ -23,9 +23,7 @@ class Objective:
         """Return the value and its gradient."""
         term, coef = self.term, coef.astype(self.dtype, copy=False)
         if term.fixed_slopes is not None:
-            sums, gradient = self.rows.reduce(
-                partial(_one_pass, term, coef)
-            )
+            sums, gradient = self.rows.reduce(partial(_one_pass, term, coef))
             return term.total(sums)[0], gradient
         sums = self.rows.reduce(partial(_forward, term, coef, self.rows.keeps_memos))
         value, slopes = term.total(sums)

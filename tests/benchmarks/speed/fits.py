@@ -20,7 +20,7 @@ def fit_over_logistic(stopwatch):
             partial(NormPOEMClassifier().fit, log),
             partial(_label_by_label, log, n_threads=1),
             partial(_label_by_label, log, n_threads=None),
-            repeats=3,
+            repeats=2,
         )
         work = f"Default fit / `LogisticRegression` a label, {name}"
         yield Row.of_times(work, ours, min(theirs), 2)
@@ -49,7 +49,7 @@ def hashed_columns(stopwatch):
 
     times = stopwatch.race(*(partial(fit, log) for log in logs), repeats=2)
     yield Row.of_times("A one-epoch AdaGrad fit, 2²² columns / 2¹⁶", *times, 2)
-    times = stopwatch.race(*(partial(stream, log) for log in logs), repeats=2)
+    times = stopwatch.race(*(partial(stream, log) for log in logs), repeats=1)
     yield Row.of_times("The same by a first `partial_fit`", *times)
 
 
