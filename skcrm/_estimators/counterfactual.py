@@ -27,7 +27,7 @@ from skcrm.exceptions import OverlapWarning
 
 # What alpha="auto" stands for, in units of (choices + 1) / rows.
 _TOWARD_START = 2.0
-_TOWARD_ZERO = 0.5
+_TOWARD_ZERO = 1.0
 
 
 class CounterfactualLearner(LogLearner, PenalisedPolicy):

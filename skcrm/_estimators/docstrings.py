@@ -16,7 +16,7 @@ _PENALTY = """penalty : {"l2", "l1", "cauchy"} or None, default="l2"
         All apply to features divided by their range and losses divided by their
         standard deviation, and none to the intercept.
     alpha : float or "auto", default="auto"
-        The penalty's factor. "auto" is ``2(q + 1) / n_rows`` for "l2" and a quarter
+        The penalty's factor. "auto" is ``2(q + 1) / n_rows`` for "l2" and half
         of that for the others, with q the number of labels, or 1."""
 
 _SOLVER = """cauchy_scale : float, default=1.0

@@ -151,7 +151,8 @@ def test_a_policy_beats_its_logger(learner, space, options):
 @pytest.mark.parametrize("options", [{"lam": 0}, {"lam": 3, "M": 2.0}])
 def test_the_fit_is_a_minimum_of_the_documented_objective(learner, options):
     X, actions, losses, propensities, _ = log = make_log("multilabel", n_rows=200)
-    start = learner(max_iter=0).fit(*log[:4]).coef_
+    first = learner(max_iter=0).fit(*log[:4])
+    start = first.coef_
     model = learner(tol=1e-12, **options).fit(*log[:4])
     gaps, fitted = (losses - losses.max()) / losses.std(), model.coef_.copy()
 
@@ -169,6 +170,9 @@ def test_the_fit_is_a_minimum_of_the_documented_objective(learner, options):
     lowest = objective(fitted)
     for step in 2e-3 * np.eye(12).reshape(12, 3, 4):
         assert lowest < min(objective(fitted + step), objective(fitted - step)) + 1e-7
+    # A saturated policy is flat, and would pass for a minimum of anything.
+    model.intercept_ = first.intercept_
+    assert lowest < objective(start)
 
 
 def test_example_1_of_the_paper():
