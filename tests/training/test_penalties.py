@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from skcrm import MaxEntClassifier, NormPOEMClassifier
+from skcrm._base.versions import logistic_regression
 from tests.estimators.logs import SPACES, make_log, map_features
 
 
@@ -19,7 +20,7 @@ def test_maxent_is_logistic_regression(penalty, space, fit_intercept, container)
     log = make_log(space, n_rows=150, n_features=6)
     X, y = log.X * [1, 2, 0.5, 1, 0.05, 0.2] + 0.5, log.actions
     options = {"C": 0.3, "tol": 1e-9, "max_iter": 10_000, "random_state": 0}
-    peer = LogisticRegression(
+    peer = logistic_regression(
         l1_ratio=int(penalty == "l1"),
         solver="saga",
         fit_intercept=fit_intercept,
