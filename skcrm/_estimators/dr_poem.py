@@ -134,6 +134,11 @@ class DRPOEMClassifier(CounterfactualLearner):
         return model.table if self.loss_model is None else model
 
     def _cross_fit(self, problem: Problem) -> Any:
+        if problem.whole.is_sparse and not problem.geometry.density.all():
+            # partial_fit keeps the empty columns, which the loss model need not.
+            problem = Problem(
+                problem.rows, problem.space, fit_intercept=self.fit_intercept
+            )
         whole, rng = problem.whole, check_random_state(self.random_state)
         folds = cross_fitting_folds(whole, None, rng)
         if self.loss_model is None:

@@ -94,8 +94,10 @@ def _hash_rows(X: Matrix) -> Array:
 
 
 def _hash_values(values: Array) -> Array:
-    # Adding 0 turns −0.0 into 0.0.
-    return _scramble((values.astype(np.float64) + 0.0).view(np.uint64))
+    # In float32, so that both precisions get the same folds. Adding 0 makes −0.0 0.0.
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32) + np.float32(0)
+    return _scramble(rounded.view(np.uint32).astype(np.uint64))
 
 
 def _scramble(bits: Array) -> Array:

@@ -117,7 +117,7 @@ class _Validation:
         whole = replace(whole, losses=problem.losses.standardise(whole.losses))
         self.block = _with_design(whole, self.reference, logger is not None)
         squares = (entry_mass * self.block.values**2).sum(axis=0)
-        self.curvature = (squares + 1) / problem.mass
+        self.curvature = squares / problem.mass + 1 / problem.n_rows
         self.folds = [
             (
                 LocalRows(self.block.take(np.flatnonzero(folds != fold))),
@@ -159,11 +159,12 @@ class _Validation:
         alphas[0] = settings.on_baseline / mass
         # A mean effect is expected to be as large as all the features' together.
         spread = geometry.variances.sum()
-        prior_rows = min(settings.on_effects / max(spread, 1e-12), _MOST_PRIOR_ROWS)
-        prior_rows = prior_rows if spread > 0 else 1.0
-        term = SquaredError(mass, self.curvature + prior_rows / mass)
+        row_mass = self.problem.mass / self.problem.n_rows
+        prior = settings.on_effects / spread if spread > 1e-12 else row_mass
+        on_means = min(prior, _MOST_PRIOR_ROWS * row_mass) / mass
+        term = SquaredError(mass, self.curvature + on_means)
         objective = _WithShrunkMeans(
-            term, rows, self.problem.dtype, geometry.centre, prior_rows / mass
+            term, rows, self.problem.dtype, geometry.centre, on_means
         )
         penalty = L2(alphas, self.problem.units)
         return _METHOD.minimise(

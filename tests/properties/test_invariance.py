@@ -110,14 +110,12 @@ def test_containers(case, container):
 
 def test_float32(case):
     X = map_features(lambda X: X.astype(np.float32), case.log.X)
-    tolerance = 0.005 if case.learner in WITHOUT_FOLDS else 0.1
-    assert np.abs(case.fit(X=X) - case.expected).mean() < tolerance
+    assert np.abs(case.fit(X=X) - case.expected).mean() < 0.005
 
 
 def test_a_constant_row_weight(case):
     row_weight = np.full(len(case.log.losses), 7.0)
-    tolerance = 1e-5 if case.learner in WITHOUT_FOLDS else 0.01
-    assert_allclose(case.fit(row_weight=row_weight), case.expected, atol=tolerance)
+    assert_allclose(case.fit(row_weight=row_weight), case.expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("space", SPACES)
