@@ -10,7 +10,7 @@ from skcrm._base.typing import Array
 from skcrm._estimators.counterfactual import CounterfactualLearner, default_alpha
 from skcrm._estimators.dr_poem import DRPOEMClassifier
 from skcrm._estimators.poem import NormPOEMClassifier
-from skcrm._training.loss_model import cross_fitting_folds
+from skcrm._training.loss_model import N_FOLDS, cross_fitting_folds
 from skcrm._training.problem import Problem
 from skcrm._training.ridge import cross_fit_ridge
 from skcrm._training.selection import Evidence, HeldOut
@@ -62,7 +62,9 @@ def run_fold(
     train, test = split
     with block_threads():
         part, logger = problem.subset(train), problem.shared["logger"]
-        groups = None if groups is None else groups[train]
+        if groups is not None:
+            # A few large groups may leave too few for folds within this fold.
+            groups = groups[train] if len(set(groups[train])) >= N_FOLDS else None
         folds = cross_fitting_folds(part.whole, groups, np.random.RandomState(seed))
         ridge = cross_fit_ridge(
             part, folds, logger, problem.shared["loss_model"].settings

@@ -51,7 +51,7 @@ class CRMClassifierCV(LogLearner):
     cv : int, cross-validation splitter or iterable of splits, default=4
         A number of folds keeps identical contexts together, or the rows of a group if
         `fit` gets `groups`. Only a context that fills over 1% of the log, and over 20
-        rows, is spread over the folds.
+        rows, is spread over the folds. None means 5, as in scikit-learn.
     n_jobs : int, default=None
         How many folds run at once, through joblib, on threads unless configured
         otherwise. The result does not depend on it.
@@ -158,7 +158,7 @@ class CRMClassifierCV(LogLearner):
                 f"n_samples={len(problem.whole)}. Log more, or use NormPOEMClassifier."
             )
         if groups is not None:
-            groups = np.asarray(groups)
+            groups = np.ravel(groups)
             check_same_length(X=len(counts), groups=len(groups))
         rng = check_random_state(self.random_state)
         seed = rng.randint(2**31)
@@ -196,11 +196,11 @@ class CRMClassifierCV(LogLearner):
         rng: np.random.RandomState,
     ) -> list[tuple[Array, Array]]:
         """Return the splits, as positions among the rows that count."""
-        if isinstance(self.cv, Integral):
-            check_number("cv", self.cv, 2, integer=True)
+        if self.cv is None or isinstance(self.cv, Integral):
+            check_number("cv", self.cv, 2, integer=True, options=[None])
             folds = context_folds(
                 contexts_of(problem.whole),
-                int(self.cv),
+                int(self.cv or 5),
                 groups=None if groups is None else groups[counts],
                 random_state=rng,
             )

@@ -69,7 +69,7 @@ def _groups(groups: Any, n_rows: int, n_folds: int) -> Array:
     if len(names) < n_folds:
         raise ValueError(
             f"groups has {len(names)} distinct values, too few for {n_folds} folds. "
-            "Use fewer folds or finer groups."
+            "Use finer groups or, where cv sets their number, fewer folds."
         )
     return units
 

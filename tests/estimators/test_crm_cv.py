@@ -91,6 +91,13 @@ def test_rows_of_weight_zero_play_no_part(cv):
     assert_allclose(weighted.cv_results_["risk"], left_out.cv_results_["risk"])
 
 
+def test_as_many_groups_as_folds_are_enough():
+    X, feedback, truth, _ = multiclass_log(n_rows=300)
+    model = CRMClassifierCV(cv=3, random_state=0)
+    model.fit(X, feedback, groups=np.arange(300) % 3)
+    assert regret(model.predict(X), truth) < 0.05
+
+
 def test_takes_splits_that_leave_rows_out():
     X, feedback, truth, _ = multiclass_log(n_rows=600)
     model = CRMClassifierCV(cv=TimeSeriesSplit(2), random_state=0).fit(X, feedback)
