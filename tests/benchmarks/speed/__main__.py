@@ -16,6 +16,7 @@ GROUPS = {
     "solver": iterations.solver_share,
     "fit": fits.fit_over_logistic,
     "large": large.against_logistic,
+    "unfiltered": large.against_logistic_on_every_row,
     "vw": large.against_vowpal_wabbit,
     "memory": large.peak_memory,
     "rows": iterations.ten_times_the_rows,

@@ -61,6 +61,18 @@ def against_logistic(stopwatch):
         yield _row(work, (ours, min(theirs)), errors, target)
 
 
+def against_logistic_on_every_row(stopwatch):
+    """Race the peer as Open Bandit Pipeline calls it: rows of weight 0 stay in."""
+    task, model, peer = large_task(), NormPOEMClassifier(), LogisticRegression()
+    X, actions, losses, propensities = task.log
+    weights = (1 - losses) / propensities
+    rivals = partial(model.fit, task.log), partial(peer.fit, X, actions, weights)
+    times = stopwatch.race(*rivals, repeats=2)
+    errors = [task.error(each.predict(task.X_test)) for each in (model, peer)]
+    work = "Default Norm-POEM / the same peer, given its rows of weight 0 too"
+    yield _row(work, times, errors, None)
+
+
 def _fit_rewarded(peer, log, n_threads):
     # Rows of weight 0 would only slow it down.
     rows = np.flatnonzero(log.losses == 0)
