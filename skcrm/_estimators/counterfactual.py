@@ -16,8 +16,14 @@ from skcrm._estimators.penalised import PenalisedPolicy
 from skcrm._policies import ActionSpace
 from skcrm._training.block import Block
 from skcrm._training.imitation import by_gain, copy_logger, imitate_gains
-from skcrm._training.overlap import describe_poor_overlap, measure_overlap
+from skcrm._training.overlap import (
+    Overlap,
+    describe_poor_overlap,
+    is_collapsed,
+    measure_overlap,
+)
 from skcrm._training.penalties import Penalty
+from skcrm._training.penalties.l2 import L2
 from skcrm._training.problem import Problem
 from skcrm._training.rows import Rows
 from skcrm._training.summary import LossSummary
@@ -28,6 +34,9 @@ from skcrm.exceptions import OverlapWarning
 # What alpha="auto" stands for, in units of (choices + 1) / rows.
 _TOWARD_START = 2.0
 _TOWARD_ZERO = 1.0
+# After a collapse, it is raised by this factor, at most this often.
+_REFIT_FACTOR = 4
+_MOST_REFITS = 3
 
 
 class CounterfactualLearner(LogLearner, PenalisedPolicy):
@@ -165,14 +174,26 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         check_number("lam", self.lam, 0)
         check_option("init", self.init, ["auto", "zeros", "logger"])
 
-    def _fit_problem(self, problem: Problem) -> None:
+    def _fit_problem(self, problem: Problem, *, may_raise_alpha: bool = False) -> None:
         start = self._start(problem)
         risk = self._risk(problem.n_rows, problem.mass)
         penalty = self._risk_penalty(problem, problem.n_rows, problem.units, start)
         rows = self._risk_rows(problem, problem.losses)
         coef = self._minimise(problem, risk, rows, penalty, start)
+        overlap = self._store_overlap(problem, coef)
+        # A self-normalised risk is lowest on a few lucky rows. Only the penalty keeps
+        # the solver from them, and no fixed one is enough for every log.
+        if (may_raise_alpha or self.alpha == "auto") and self.penalty == "l2":
+            for _ in range(_MOST_REFITS):
+                if not is_collapsed(problem, overlap) or is_collapsed(
+                    problem, measure_overlap(problem, start)
+                ):
+                    break
+                self.alpha_ *= _REFIT_FACTOR
+                penalty = L2(self.alpha_, problem.units, start[:-1])
+                coef = self._minimise(problem, risk, rows, penalty, start, cold=True)
+                overlap = self._store_overlap(problem, coef)
         self._seen["totals"]["losses"] = asdict(problem.losses)
-        self._store_overlap(problem, coef)
 
     def _start(self, problem: Problem) -> Array:
         if self.init == "zeros":
@@ -195,10 +216,14 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         self, problem: Problem, n_rows: float, units: Array, start: Array
     ) -> Penalty:
         auto = default_alpha(self.penalty, problem.space, n_rows)
-        return self._penalty(auto, units, start)
+        penalty = self._penalty(auto, units, start)
+        self.alpha_ = float(penalty.alpha)
+        return penalty
 
-    def _store_overlap(self, problem: Problem, coef: Array) -> None:
-        self.mean_weight_, self.effective_sample_size_ = measure_overlap(problem, coef)
+    def _store_overlap(self, problem: Problem, coef: Array) -> Overlap:
+        overlap = measure_overlap(problem, coef)
+        self.mean_weight_, self.effective_sample_size_ = overlap
+        return overlap
 
     def _warn_of_poor_overlap(self, problem: Problem) -> None:
         trouble = describe_poor_overlap(

@@ -185,7 +185,10 @@ class CRMClassifierCV(LogLearner):
         self.best_index_ = int(self.cv_results_["rank"].argmin())
         self.best_estimator_ = clone(field[self.best_index_].learner)
         with block_threads():
-            self.best_estimator_._fit_problem(problem)
+            # What held in the folds may still collapse on all rows.
+            self.best_estimator_._fit_problem(problem, may_raise_alpha=True)
+        if self.best_estimator_.alpha != "auto":
+            self.best_estimator_.alpha = self.best_estimator_.alpha_
 
     def _splits(
         self,

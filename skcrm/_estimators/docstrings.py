@@ -17,7 +17,8 @@ _PENALTY = """penalty : {"l2", "l1", "cauchy"} or None, default="l2"
         standard deviation, and none to the intercept.
     alpha : float or "auto", default="auto"
         The penalty's factor. "auto" is ``2(q + 1) / n_rows`` for "l2" and half
-        of that for the others, with q the number of labels, or 1."""
+        of that for the others, with q the number of labels, or 1. If an "l2" fit
+        collapses onto a few rows, "auto" is raised fourfold, up to three times."""
 
 _SOLVER = """cauchy_scale : float, default=1.0
         The `scale` of the penalty ``Σ log(1 + (θ / scale)²)``.
@@ -60,6 +61,8 @@ _FIT = """n_iter_ : int
         The solver's iterations, not counting those of the start.
     M_ : float
         The clipping constant used.
+    alpha_ : float
+        The penalty's factor used.
     mean_weight_ : float
         The paper's Ŝ: the mean unclipped weight on the log. It should be near 1.
     effective_sample_size_ : float

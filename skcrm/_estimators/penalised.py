@@ -84,10 +84,17 @@ class PenalisedPolicy(LinearPolicy):
         return L2(alpha, units, None if centre is None else centre[:-1])
 
     def _minimise(
-        self, problem: Problem, term: Term, rows: Rows, penalty: Penalty, start: Array
+        self,
+        problem: Problem,
+        term: Term,
+        rows: Rows,
+        penalty: Penalty,
+        start: Array,
+        *,
+        cold: bool = False,
     ) -> Array:
         """Fit from `start`, or on a warm start from the last fit; keep the result."""
-        if self._starts_warm():
+        if self._starts_warm() and not cold:
             self._check_continues(problem, "warm_start=True")
             start = problem.restrict(self._stored_coef())
         coef, self.n_iter_, converged = problem.minimise(

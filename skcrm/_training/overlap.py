@@ -39,6 +39,12 @@ def _sums(term: Counterfactual, coef: Array, block: Block) -> WeightedSums:
     return term.forward(replace(block, losses=0.0), block.scores(coef))[0]
 
 
+def is_collapsed(problem: Problem, overlap: Overlap) -> bool:
+    """Tell whether a policy has left the log, but for a few rows."""
+    lacks_weight = overlap.mean_weight < 1 / _MOST_MEAN_WEIGHT
+    return lacks_weight or _rests_on_few_rows(problem, overlap.effective_sample_size)
+
+
 def describe_barren_log(problem: Problem) -> str | None:
     """Return why no learner can gain from this log, if that is so."""
     if problem.losses.low == problem.losses.high:
@@ -61,7 +67,7 @@ def describe_poor_overlap(
     """Return what is wrong with a fit and what to do about it, if anything is."""
     if barren := describe_barren_log(problem):
         return barren
-    if effective_sample_size < min(_FEWEST_EFFECTIVE_ROWS, problem.n_rows / 4):
+    if _rests_on_few_rows(problem, effective_sample_size):
         return (
             f"The fit collapsed: its weights rest on {effective_sample_size:.1f} "
             "effective rows, so the log says little about it. Lower lam or M, raise "
@@ -75,6 +81,10 @@ def describe_poor_overlap(
             "CRMClassifierCV; check_log tests the propensities."
         )
     return None
+
+
+def _rests_on_few_rows(problem: Problem, effective_sample_size: float) -> bool:
+    return effective_sample_size < min(_FEWEST_EFFECTIVE_ROWS, problem.n_rows / 4)
 
 
 def _code_extremes(block: Block) -> Extremes:

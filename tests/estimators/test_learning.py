@@ -204,6 +204,18 @@ def test_poem_overfits_the_propensities_and_norm_poem_does_not():
     assert again.mean_weight_ < 0.1
 
 
+def test_the_default_penalty_rises_until_the_fit_does_not_collapse():
+    rng = np.random.RandomState(0)
+    X, actions = rng.random_sample((1000, 100)) < 0.3, rng.randint(2, size=(1000, 12))
+    log = X, actions, rng.normal(size=1000), np.full(1000, 0.5**12)
+    usual = 2 * (12 + 1) / 1000
+    with pytest.warns(OverlapWarning):
+        assert NormPOEMClassifier(alpha=usual).fit(*log).alpha_ == usual
+    model = NormPOEMClassifier().fit(*log)
+    assert model.alpha_ >= 4 * usual
+    assert model.effective_sample_size_ > 3
+
+
 def test_collapse_warns():
     # With a feature of its own for each row, the best row alone can get all weight.
     model = NormPOEMClassifier(penalty=None, init="zeros", M=np.inf)

@@ -11,6 +11,8 @@ from skcrm._base.typing import Array
 class Penalty(Protocol):
     """What the solvers need of a penalty."""
 
+    alpha: Any
+
     @property
     def curvature(self) -> Array | float:
         """The largest second derivative of the smooth part, in `units`."""
