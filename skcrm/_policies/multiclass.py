@@ -22,7 +22,9 @@ class Multiclass(ActionSpace):
                 f"{self.classes}. Name every action in classes= on the first call."
             )
         order = np.argsort(self.classes)
-        return order[np.searchsorted(self.classes, actions, sorter=order)]
+        return order.astype(np.int32)[
+            np.searchsorted(self.classes, actions, sorter=order)
+        ]
 
     def unknown(self, actions: Array) -> Array:
         """Return the distinct actions that are not among the classes."""
