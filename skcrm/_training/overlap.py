@@ -42,7 +42,9 @@ def _sums(term: Counterfactual, coef: Array, block: Block) -> WeightedSums:
 def is_collapsed(problem: Problem, overlap: Overlap) -> bool:
     """Tell whether a policy has left the log, but for a few rows."""
     lacks_weight = overlap.mean_weight < 1 / _MOST_MEAN_WEIGHT
-    return lacks_weight or _rests_on_few_rows(problem, overlap.effective_sample_size)
+    # The more labels, the more a few rows can be made to say.
+    fewest = max(_FEWEST_EFFECTIVE_ROWS, problem.space.n_choices / 4)
+    return lacks_weight or _too_few(problem, overlap.effective_sample_size, fewest)
 
 
 def describe_barren_log(problem: Problem) -> str | None:
@@ -67,7 +69,7 @@ def describe_poor_overlap(
     """Return what is wrong with a fit and what to do about it, if anything is."""
     if barren := describe_barren_log(problem):
         return barren
-    if _rests_on_few_rows(problem, effective_sample_size):
+    if _too_few(problem, effective_sample_size, _FEWEST_EFFECTIVE_ROWS):
         return (
             f"The fit collapsed: its weights rest on {effective_sample_size:.1f} "
             "effective rows, so the log says little about it. Lower lam or M, raise "
@@ -83,8 +85,8 @@ def describe_poor_overlap(
     return None
 
 
-def _rests_on_few_rows(problem: Problem, effective_sample_size: float) -> bool:
-    return effective_sample_size < min(_FEWEST_EFFECTIVE_ROWS, problem.n_rows / 4)
+def _too_few(problem: Problem, effective_rows: float, fewest: float) -> bool:
+    return effective_rows < min(fewest, problem.n_rows / 4)
 
 
 def _code_extremes(block: Block) -> Extremes:
