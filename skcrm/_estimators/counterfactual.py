@@ -19,7 +19,7 @@ from skcrm._training.imitation import by_gain, copy_logger, imitate_gains
 from skcrm._training.overlap import (
     Overlap,
     describe_poor_overlap,
-    is_collapsed,
+    has_left_the_log,
     measure_overlap,
 )
 from skcrm._training.penalties import Penalty
@@ -185,9 +185,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         # the solver from them, and no fixed one is enough for every log.
         if (may_raise_alpha or self.alpha == "auto") and self.penalty == "l2":
             for _ in range(_MOST_REFITS):
-                if not is_collapsed(problem, overlap) or is_collapsed(
-                    problem, measure_overlap(problem, start)
-                ):
+                if not has_left_the_log(problem, overlap, start):
                     break
                 self.alpha_ *= _REFIT_FACTOR
                 penalty = L2(self.alpha_, problem.units, start[:-1])

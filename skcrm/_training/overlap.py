@@ -39,12 +39,13 @@ def _sums(term: Counterfactual, coef: Array, block: Block) -> WeightedSums:
     return term.forward(replace(block, losses=0.0), block.scores(coef))[0]
 
 
-def is_collapsed(problem: Problem, overlap: Overlap) -> bool:
-    """Tell whether a policy has left the log, but for a few rows."""
-    lacks_weight = overlap.mean_weight < 1 / _MOST_MEAN_WEIGHT
+def has_left_the_log(problem: Problem, overlap: Overlap, start: Array) -> bool:
+    """Tell whether a fit rests on a few rows, though its start did not."""
     # The more labels, the more a few rows can be made to say.
     fewest = max(_FEWEST_EFFECTIVE_ROWS, problem.space.n_choices / 4)
-    return lacks_weight or _too_few(problem, overlap.effective_sample_size, fewest)
+    return _is_collapsed(problem, overlap, fewest) and not _is_collapsed(
+        problem, measure_overlap(problem, start), _FEWEST_EFFECTIVE_ROWS
+    )
 
 
 def describe_barren_log(problem: Problem) -> str | None:
@@ -83,6 +84,11 @@ def describe_poor_overlap(
             "CRMClassifierCV; check_log tests the propensities."
         )
     return None
+
+
+def _is_collapsed(problem: Problem, overlap: Overlap, fewest: float) -> bool:
+    lacks_weight = overlap.mean_weight < 1 / _MOST_MEAN_WEIGHT
+    return lacks_weight or _too_few(problem, overlap.effective_sample_size, fewest)
 
 
 def _too_few(problem: Problem, effective_rows: float, fewest: float) -> bool:
