@@ -12,7 +12,7 @@ class Coordinates:
 
     The Hessian is taken to be ``curvature · covariance + the penalty's curvature``.
     Without a penalty nothing bounds a step along a flat direction, so the columns
-    are then only centred and divided by their range.
+    are then only divided by their range, and centred if they are mostly filled.
     """
 
     def __init__(
@@ -31,6 +31,9 @@ class Coordinates:
             # Kinks lie along the features, so the features are not mixed.
             hessian = curvature * geometry.variances[:, None] + penalty.kinks / units
         elif not np.any(penalty.curvature):
+            # Uncentred, sparse columns help to learn how often each label is right.
+            # Centred, they single out rows first, and the propensities are overfitted.
+            self._centre = geometry.dense_centre(fit_intercept)
             hessian = curvature * (geometry.span[:, None] / units) ** 2
         elif geometry.axes is None:
             hessian = curvature * geometry.variances[:, None] + penalty.curvature

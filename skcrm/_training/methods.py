@@ -88,7 +88,8 @@ class Stochastic(_Limits):
         state = AdaGrad(
             start.copy(),
             AdaGrad.initial_squares(start.shape),
-            self.centre(geometry, fit_intercept),
+            # Centring makes every batch touch a column, so rare ones stay as they are.
+            geometry.dense_centre(fit_intercept),
             np.where(geometry.varies, geometry.span, 1 + np.abs(geometry.centre)),
             fit_intercept,
         )
@@ -113,12 +114,6 @@ class Stochastic(_Limits):
                 break
             self.run_epoch(state, objective, penalty, slopes)
         return Solution(best, epoch, converged)
-
-    @staticmethod
-    def centre(geometry: Geometry, fit_intercept: bool) -> Array:
-        """Return where the solver centres the columns."""
-        # Centring makes every batch touch a column, so rare ones stay as they are.
-        return np.where(fit_intercept & (geometry.density > 0.5), geometry.centre, 0)
 
     def run_epoch(
         self,

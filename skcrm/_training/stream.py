@@ -60,7 +60,7 @@ class Stream:
             "mass": 0.0,
             "low": np.inf,
             "high": -np.inf,
-            "centre": Stochastic.centre(problem.geometry, problem.fit_intercept),
+            "centre": problem.geometry.dense_centre(problem.fit_intercept),
             "rng": np.random.RandomState(seed),
             "continues": False,
             "start": _before_first_step(problem.zeros()),
@@ -76,7 +76,7 @@ class Stream:
             "columns": problem.columns,
             "low": geometry.low,
             "high": geometry.high,
-            "centre": Stochastic.centre(geometry, problem.fit_intercept),
+            "centre": geometry.dense_centre(problem.fit_intercept),
             "density": geometry.density,
         }
 

@@ -116,6 +116,10 @@ class Geometry:
         self.varies = self.span > 1e-150
         self.units = np.where(self.varies & scaled, self.span, 1.0)
 
+    def dense_centre(self, fit_intercept: bool) -> Array:
+        """Return `centre` for the mostly filled columns, and 0 for the rest."""
+        return np.where(fit_intercept & (self.density > 0.5), self.centre, 0)
+
     @cached_property
     def variances(self) -> Array:
         """The mean square of each centred column, in `units`."""

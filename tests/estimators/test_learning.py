@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 from skcrm import (
+    BanditLogger,
     Feedback,
     MaxEntClassifier,
     NormPOEMClassifier,
@@ -19,6 +20,7 @@ from skcrm import (
 )
 from skcrm.evaluation import estimate_risk
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
+from skcrm.metrics import expected_hamming_loss
 from tests.estimators.logs import LEARNERS, SPACES, make_log
 
 each_learner = pytest.mark.parametrize("learner", LEARNERS)
@@ -202,6 +204,26 @@ def test_poem_overfits_the_propensities_and_norm_poem_does_not():
     with pytest.warns(OverlapWarning):
         again = POEMClassifier(loss_shift=-7, **paper).fit(*shifted[:4])
     assert again.mean_weight_ < 0.1
+
+
+@pytest.mark.filterwarnings("ignore::skcrm.exceptions.OverlapWarning")
+def test_without_a_penalty_many_sparse_columns_do_not_lead_astray():
+    rng, ratios = np.random.RandomState(0), []
+    for _ in range(5):
+        X = (rng.random_sample((1200, 300)) < 0.3).astype(float)
+        coef = rng.normal(size=(300, 20)) * (rng.random_sample((300, 20)) < 0.05)
+        scores = (X - 0.3) @ coef
+        Y = (scores > 1.3 * scores.std(axis=0)).astype(int)
+        logger = BanditLogger(random_state=0).fit(X[:600], Y[:600])
+        log = logger.transform(X[:600], Y[:600])
+        model = NormPOEMClassifier(penalty=None, init="zeros").fit(log.X, log.feedback)
+        learnt, logging = (
+            expected_hamming_loss(Y[600:], policy.predict_proba(X[600:]))
+            for policy in (model, logger.policy_)
+        )
+        ratios.append(learnt / logging)
+    # With all columns centred, the loss is half as high again as the logger's.
+    assert np.median(ratios) < 1.1
 
 
 def test_the_default_penalty_rises_until_the_fit_does_not_collapse():
