@@ -1,7 +1,7 @@
 """Time and memory of the readers, against Vowpal Wabbit's own pass over a file.
 
 Run as ``python -m tests.benchmarks.reading [LINES]``. Each figure comes from a fresh
-process, and is processor time, so that other work on the machine matters little.
+process. Elapsed times need two idle cores, as VW parses in a second thread.
 """
 
 import json
@@ -83,25 +83,24 @@ def work(task, path):
             path, action="action", loss="loss", propensity="p"
         ),
     }
-    memory, cpu, own = peak_megabytes(), time.process_time(), time.thread_time()
+    memory, cpu, start = peak_megabytes(), time.process_time(), time.perf_counter()
     tasks[task]()
-    cpu, own = time.process_time() - cpu, time.thread_time() - own
-    # VW parses in a second thread, so on two idle cores it takes the longer one's time.
-    print(json.dumps([cpu, max(own, cpu - own), peak_megabytes() - memory]))
+    cpu, elapsed = time.process_time() - cpu, time.perf_counter() - start
+    print(json.dumps([cpu, elapsed, peak_megabytes() - memory]))
 
 
 def measure(task, path):
-    """Return processor seconds, those of the busier thread, and added megabytes."""
+    """Return processor seconds, elapsed seconds and added megabytes."""
     code = f"from {__spec__.name} import work; work({task!r}, {str(path)!r})"
     return np.array(json.loads(subprocess.check_output([sys.executable, "-c", code])))
 
 
 def compare(task, peer, path, title):
     ours, theirs = measure(task, path), measure(peer, path)
-    cpu, thread = ours[:2] / theirs[:2]
+    cpu, elapsed = ours[:2] / theirs[:2]
     print(
-        f"{title}: {task} {ours[0]:.1f} s, {peer} {theirs[0]:.1f} s; "
-        f"ratio {cpu:.1f} (to its busier thread: {thread:.1f})",
+        f"{title}: {task} {ours[1]:.1f} s, {peer} {theirs[1]:.1f} s; "
+        f"ratio {elapsed:.1f} (in processor time: {cpu:.1f})",
         flush=True,
     )
     return ours
