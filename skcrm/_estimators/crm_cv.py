@@ -180,7 +180,7 @@ class CRMClassifierCV(LogLearner):
             description="Cross-validating",
             show=bool(self.verbose),
         )
-        verdicts = judge(zip(*results, strict=True), reference=0)
+        verdicts = judge(zip(*results, strict=True))
         self.cv_results_ = _tabulate(field, verdicts, problem.losses)
         self.best_index_ = int(self.cv_results_["rank"].argmin())
         self.best_estimator_ = clone(field[self.best_index_].learner)
@@ -235,7 +235,6 @@ def _tabulate(
 ) -> dict[str, Any]:
     risk, modelled, std_error, mean_weight, effective_rows = np.transpose(verdicts)
     criterion = risk + _CAUTION * std_error
-    mean = losses.high - losses.mean_gain
     shown = ("init", "tilt", "alpha", "max_iter")
     return {
         "learner": [entrant.path for entrant in field],
@@ -243,11 +242,11 @@ def _tabulate(
             {k: v for k, v in entrant.learner.get_params().items() if k in shown}
             for entrant in field
         ],
-        "modelled_risk": mean + losses.scale * modelled,
+        "modelled_risk": losses.restore(modelled),
         "correction": losses.scale * (risk - modelled),
-        "risk": mean + losses.scale * risk,
+        "risk": losses.restore(risk),
         "std_error": losses.scale * std_error,
-        "criterion": mean + losses.scale * criterion,
+        "criterion": losses.restore(criterion),
         "rank": rankdata(criterion, method="min"),
         "mean_weight": mean_weight,
         "effective_sample_size": effective_rows,

@@ -28,9 +28,9 @@ class ActionSpace(ABC):
     def encode(self, actions: Array) -> Array:
         """Return the codes of checked actions."""
 
+    @abstractmethod
     def decode(self, codes: Array) -> Array:
         """Return the actions that the codes stand for."""
-        return codes
 
     @abstractmethod
     def indicators(self, codes: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._policies import ActionSpace
+from skcrm._risks.effective_size import effective_size
 from skcrm._training.block import Block
 from skcrm._training.methods import Method
 from skcrm._training.penalties.l2 import L2
@@ -46,7 +47,7 @@ def reweight(rows: Rows, weights_of: Callable[[Block], Array]) -> Rows:
 def mass_and_effective_rows(rows: Rows) -> tuple[float, float]:
     """Return the rows' total weight, and Kish's effective number of them."""
     mass, squares = rows.reduce(_weight_sums)
-    return mass, mass**2 / squares
+    return mass, effective_size(mass, squares)
 
 
 def imitate(

@@ -59,8 +59,7 @@ def cross_fit_losses(
         problem = Problem(LocalRows(block), space)
         losses = problem.losses
         baseline, effects = cross_fit_ridge(problem, folds).table
-    mean = losses.high - losses.mean_gain
-    return LossTable(mean + losses.scale * baseline, losses.scale * effects)
+    return LossTable(losses.restore(baseline), losses.scale * effects)
 
 
 def cross_fit_regressor(

@@ -8,6 +8,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._policies import Ragged
+from skcrm._risks.effective_size import effective_size
 from skcrm._training.block import Block
 from skcrm._training.problem import Problem
 from skcrm._training.summary import Extremes
@@ -31,7 +32,7 @@ def measure_overlap(problem: Problem, coef: Array) -> Overlap:
     total, squares = sums.values[[1, 4]]
     with np.errstate(over="ignore"):
         mean_weight = np.exp(sums.log_scale + np.log(total / problem.mass))
-    return Overlap(float(mean_weight), float(total**2 / squares))
+    return Overlap(float(mean_weight), effective_size(total, squares))
 
 
 def _sums(term: Counterfactual, coef: Array, block: Block) -> WeightedSums:

@@ -7,6 +7,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._risks.doubly_robust import doubly_robust_terms
+from skcrm._risks.effective_size import effective_size
 from skcrm._risks.label_weights import low_order_weights
 from skcrm._risks.ratio import ratio_estimate, ratio_sums
 from skcrm._training.block import Block
@@ -73,18 +74,18 @@ class Verdict(NamedTuple):
 
     risk: float
     modelled: float
-    #: The standard error of the difference from the reference policy.
+    #: The standard error of the difference from the first policy.
     std_error: float
     mean_weight: float
     effective_sample_size: float
 
 
-def judge(evidence: Iterable[Iterable[Evidence]], reference: int) -> list[Verdict]:
+def judge(evidence: Iterable[Iterable[Evidence]]) -> list[Verdict]:
     """Return a verdict on each policy, given its evidence from every fold."""
     pooled = [
         Evidence(*map(np.concatenate, zip(*folds, strict=True))) for folds in evidence
     ]
-    baseline = _terms(pooled[reference], _weights(pooled[reference]))
+    baseline = _terms(pooled[0], _weights(pooled[0]))
     verdicts = []
     for rows in pooled:
         weights, mass = _weights(rows), rows.repeats * rows.row_weight
@@ -99,7 +100,7 @@ def judge(evidence: Iterable[Iterable[Evidence]], reference: int) -> list[Verdic
                 mass @ rows.modelled / mass.sum(),
                 error,
                 total / mass.sum(),
-                total**2 / squares if squares else 0.0,
+                effective_size(total, squares),
             )
         )
     return verdicts

@@ -65,6 +65,10 @@ class LossSummary:
         spreads = np.sqrt(shares) * np.hypot(scales, gains - mean_gain)
         return LossSummary(low, high, float(mean_gain), float(np.hypot(*spreads)))
 
+    def restore(self, standardised: Array) -> Array:
+        """Invert `standardise`."""
+        return self.high - self.mean_gain + self.scale * standardised
+
     def standardise(self, losses: Array) -> Array:
         """Return the losses with mean 0 and standard deviation 1."""
         return (losses - self.high + self.mean_gain) / self.scale
