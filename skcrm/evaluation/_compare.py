@@ -117,7 +117,8 @@ def compare(
     method, M : str and float, default="snips" and None
         The estimator for both sides, as in `estimate_risk`.
     greedy, baseline_greedy : bool, default=False
-        Judge that side's most likely action, not its distribution.
+        Judge that side's most likely action, not its distribution. For the logger's,
+        pass its model or table: None will not do.
     confidence : float, default=0.95
         The two-sided level of the interval.
     loss_range, max_weight, s, eta, loss_model : default=None

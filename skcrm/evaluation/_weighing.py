@@ -42,6 +42,7 @@ def weigh(
     n_rows = len(feedback)
     if X is None and any(map(is_classifier, policies.values())):
         raise ValueError("X is None, but a classifier needs the contexts. Pass X.")
+    _refuse_greedy_logger(policies, greedy)
     is_fitted_here = needs_model and (loss_model is None or hasattr(loss_model, "fit"))
     rules, tables = zip(*map(split_policy, policies.values()), strict=True)
     columns = {
@@ -93,6 +94,17 @@ def check_feedback(feedback: Any) -> None:
             f"feedback must be a Feedback; got {type(feedback).__name__}. Pass "
             "Feedback(actions, losses, propensities), or a BanditLog's feedback."
         )
+
+
+def _refuse_greedy_logger(policies: dict[str, Any], greedy: tuple[bool, ...]) -> None:
+    for (name, policy), is_greedy in zip(policies.items(), greedy, strict=True):
+        if is_greedy and policy is None:
+            option = "baseline_greedy" if name == "baseline" else "greedy"
+            raise ValueError(
+                f"{option}=True needs the logger's most likely action, which a log "
+                "does not hold. Pass the logger's model, or its table of "
+                f"probabilities, as {name}."
+            )
 
 
 def _per_row(values: Any, n_rows: int) -> Any:

@@ -95,3 +95,11 @@ def test_one_row_gives_no_bound():
     with pytest.warns(OverlapWarning, match="effective sample size"):
         result = compare([0.5], None, Feedback([0], [1.0], [0.5]), loss_range=(0, 1))
     assert (result.lower, result.upper) == (-np.inf, np.inf)
+
+
+def test_the_log_alone_has_no_greedy_logger():
+    policy, X, feedback, *_ = make_log()
+    with pytest.raises(ValueError, match=r"^baseline_greedy=True.*model.*as baseline"):
+        compare(policy, X, feedback, baseline_greedy=True)
+    with pytest.raises(ValueError, match=r"^greedy=True.*model.*as policy"):
+        estimate_risk(None, X, feedback, greedy=True)
