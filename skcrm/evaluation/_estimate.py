@@ -77,9 +77,9 @@ def estimate_risk(
     loss_model : regressor or array-like, default=None
         A regressor to cross-fit on the features and the action's indicators; by
         default a built-in ridge regression. Or losses modelled without these rows:
-        a table with the policy's columns; for multilabel actions, of shape (n_rows,
-        n_labels, 2), what each label adds when 0 and when 1; or a number or vector
-        that holds for every action.
+        an array with the policy's columns, or a data frame with the actions as its
+        column names; for multilabel actions, of shape (n_rows, n_labels, 2), what each
+        label adds when 0 and when 1; or a number or vector that holds for every action.
     n_resamples : int, default=1000
         For ``"bootstrap"``.
     sample_weight : array-like of shape (n_rows,), default=None

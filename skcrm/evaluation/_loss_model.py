@@ -1,5 +1,6 @@
 """Modelled losses for the direct and doubly robust methods."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,13 @@ def modelled_losses(
     X: Any,
     feedback: Feedback,
     table: Array | None,
+    names: list[Any] | None,
     **fit_options: Any,
 ) -> tuple[Array, Array]:
-    """Return ``E_h[δ̂(x,·)]`` and ``δ̂(x,a)``, from a ready table or by cross-fitting."""
+    """Return ``E_h[δ̂(x,·)]`` and ``δ̂(x,a)``, from a ready table or by cross-fitting.
+
+    `names` are the table's column names, if it was a data frame.
+    """
     if table is not None:
         if table.dtype.kind not in "biuf":
             raise ValueError(
@@ -37,6 +42,8 @@ def modelled_losses(
             "table, or use method='snips'."
         )
     if table is not None:
+        if names is not None and policy.names is not None:
+            table = table[:, _positions(policy.names, names)]
         model = _from_table(table, policy)
     elif X is None:
         raise ValueError(
@@ -47,6 +54,29 @@ def modelled_losses(
         model = cross_fit_losses(as_numbers(X), feedback, space, **fit_options)
     logged = space.indicators(space.encode(feedback.actions))
     return model.expected(space, policy.probabilities), model.expected(space, logged)
+
+
+def check_same_order(policies: list[PolicyOnLog]) -> None:
+    """Require that a table with no column names means the same to every policy."""
+    orders = [policy.names for policy in policies if policy.names is not None]
+    if orders and orders[0] != orders[-1]:
+        raise ValueError(
+            "loss_model has no column names, but the policy's columns are "
+            f"{orders[0]} and the baseline's {orders[-1]}. Pass it as a data frame "
+            "with the actions as its column names."
+        )
+
+
+def _positions(actions: list[Any], names: list[Any]) -> list[int]:
+    counts = Counter(names)
+    for action in actions:
+        if counts[action] != 1:
+            raise ValueError(
+                f"loss_model must have one column named {action!r}; got {names}. Name "
+                "its columns by the actions, or pass an array in the policy's order."
+            )
+    positions = {name: position for position, name in enumerate(names)}
+    return [positions[action] for action in actions]
 
 
 def _from_table(table: Array, policy: PolicyOnLog) -> LossTable:

@@ -20,6 +20,13 @@ class PolicyOnLog(NamedTuple):
     #: How many columns the policy has, before unknown actions join its space.
     n_columns: int = 0
 
+    @property
+    def names(self) -> list[Any] | None:
+        """The actions that its columns stand for; None for labels and candidates."""
+        if isinstance(self.space, Multiclass):
+            return self.space.classes[: self.n_columns].tolist()
+        return None
+
 
 def is_classifier(policy: Any) -> bool:
     """Tell a model from an array of probabilities."""

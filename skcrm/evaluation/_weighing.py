@@ -13,7 +13,7 @@ from skcrm._logs import Feedback, chunks
 from skcrm._logs.columns import check_actions, check_same_length, check_sample_weight
 from skcrm._logs.rows import take_rows
 from skcrm.evaluation._blocks import Blocks, Rows
-from skcrm.evaluation._loss_model import modelled_losses
+from skcrm.evaluation._loss_model import check_same_order, modelled_losses
 from skcrm.evaluation._policy import is_classifier, policy_on_log, split_policy
 
 # Bounds the memory of a policy's tables, and keeps the sums in cache.
@@ -62,11 +62,13 @@ def weigh(
         if column is not None and name not in vars(feedback)
     }
     check_same_length(feedback=n_rows, **lengths)
+    is_frame = not is_fitted_here and hasattr(loss_model, "columns")
     weigh_block = partial(
         _weigh_block,
         rules=list(zip(rules, greedy, strict=True)),
         needs_model=needs_model,
         regressor=loss_model if is_fitted_here else None,
+        loss_names=list(loss_model.columns) if is_frame else None,
         random_state=random_state,
     )
     arrays = list(columns.values())
@@ -135,6 +137,7 @@ def _weigh_block(
     rules: list[tuple[Any, bool]],
     needs_model: bool,
     regressor: Any,
+    loss_names: list[Any] | None,
     random_state: Seed,
 ) -> tuple[Rows, ...]:
     if sparse.issparse(actions):
@@ -143,13 +146,14 @@ def _weigh_block(
         repeats = check_sample_weight(repeats, len(losses), first_row)
     # Rows that count 0 times must not set the largest weight or the losses' range.
     kept = slice(None) if repeats is None else repeats > 0
-    results = []
+    results, sides = [], []
     for (rule, greedy), table in zip(rules, tables, strict=True):
         expected = residuals = None
         if rule is None and table is None:
             weights = np.ones_like(losses)
         else:
             policy = policy_on_log(rule, table, X, actions, greedy, first_row)
+            sides.append(policy)
             weights = _importance_weights(policy.logged, propensities, first_row)
             if needs_model:
                 expected, modelled = modelled_losses(
@@ -157,6 +161,7 @@ def _weigh_block(
                     X,
                     Feedback(actions, losses, propensities, row_weight),
                     loss_table,
+                    loss_names,
                     regressor=regressor,
                     sample_weight=repeats,
                     groups=groups,
@@ -166,6 +171,8 @@ def _weigh_block(
         columns = weights, losses, row_weight, repeats, expected, residuals
         picked: list[Any] = [None if c is None else c[kept] for c in columns]
         results.append(replace(Rows(*picked), first_row=first_row))
+    if loss_table is not None and loss_table.ndim == 2 and loss_names is None:
+        check_same_order(sides)
     return tuple(results)
 
 

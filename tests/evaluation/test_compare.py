@@ -103,3 +103,19 @@ def test_the_log_alone_has_no_greedy_logger():
         compare(policy, X, feedback, baseline_greedy=True)
     with pytest.raises(ValueError, match=r"^greedy=True.*model.*as policy"):
         estimate_risk(None, X, feedback, greedy=True)
+
+
+def test_a_frame_of_modelled_losses_is_matched_by_name():
+    pd = pytest.importorskip("pandas")
+    actions = np.random.default_rng(0).choice(["mail", "sms"], 200)
+    feedback = Feedback(actions, actions == "sms", np.full(200, 0.5))
+    policy = pd.DataFrame({"sms": 0.1, "mail": 0.9}, index=range(200))
+    losses = pd.DataFrame({"mail": 0.0, "sms": 1.0}, index=range(200))
+    log = policy, None, feedback
+    assert estimate_risk(*log, method="dm", loss_model=losses).risk == approx(0.1)
+    options = {"baseline": policy[["mail", "sms"]], "method": "dm"}
+    assert compare(*log, **options, loss_model=losses).difference == approx(0)
+    with pytest.raises(ValueError, match="no column names"):
+        compare(*log, **options, loss_model=losses.to_numpy())
+    with pytest.raises(ValueError, match="one column named 'sms'"):
+        compare(*log, **options, loss_model=losses.rename(columns={"sms": "call"}))
