@@ -36,7 +36,14 @@ def as_text(column: Any) -> Any:
     pa, pc = _arrow()
     column = _as_arrow(column)
     if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
+        # Arrow would give an exponent to an id that a gap has made a float.
+        wide = column.cast(pa.float64())
+        is_whole = pc.and_(
+            pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**53)
+        )
+        whole = pc.if_else(is_whole, wide, None).cast(pa.int64())
+        others = pc.if_else(pc.is_nan(column), None, column)
+        return pc.coalesce(*(part.cast(pa.large_string()) for part in (whole, others)))
     try:
         return column.cast(pa.large_string())
     except pa.ArrowException:  # Lists, records and raw bytes.

@@ -258,3 +258,10 @@ def test_later_chunks_follow_the_first(save):
     path = save('{"offer":1,"sale":0,"p":1}\n{"offer":1,"sale":0,"p":1,"x":1}')
     with pytest.raises(ValueError, match="'x' that its first chunk lacks"):
         list(read_table(path, **ROLES, chunk_size=1))
+
+
+def test_whole_floats_are_spelled_as_integers():
+    frame = pd.DataFrame({"id": [12345678901.0, np.nan, 2.0**53 - 1, 0.5, 1e300]})
+    X, _ = read_table(frame, action=None, propensity=None, categorical=["id"])
+    spelled = ["12345678901", "", "9007199254740991", "0.5", "1e+300"]
+    assert X["id"].fillna("").tolist() == spelled
