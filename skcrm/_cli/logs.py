@@ -149,7 +149,8 @@ def _read_hashed(
 def _read_new_table(args: argparse.Namespace) -> Log:
     named = {role: getattr(args, role) for role in _ROLES}
     if not (args.action and args.propensity and (args.loss or args.reward)):
-        wanted = [*(args.action or ()), args.propensity, args.loss, args.reward]
+        # Some name is wanted, so that a doubtful header does not hide this message.
+        wanted = [*(args.action or ["action"]), args.propensity, args.loss, args.reward]
         first = next(read_sheets(args.log, [*filter(None, wanted)], args.encoding, 1))
         raise ValueError(
             f"{args.log} is a table: name its columns with --action, --propensity, and "

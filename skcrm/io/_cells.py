@@ -14,7 +14,7 @@ from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
 
 #: These mean "missing" among numbers only: NA is also Namibia, and None an action.
-_GAPS = ["na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n", "-", "?"]
+GAPS = ["na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n", "-", "?"]
 _TRUTHS = {"true": "1", "false": "0"}
 _CURRENCIES = "$€£¥"
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -90,7 +90,7 @@ def has(column: Any, pattern: str) -> Array:
 def without_gaps(column: Any) -> Any:
     """Return the cells that are neither empty nor a word for a missing number."""
     pa, pc = _arrow()
-    is_gap = pc.is_in(pc.ascii_lower(column), pa.array(_GAPS, column.type))
+    is_gap = pc.is_in(pc.ascii_lower(column), pa.array(GAPS, column.type))
     return column.filter(pc.and_(column.is_valid(), pc.invert(is_gap)))
 
 
@@ -148,7 +148,7 @@ def _standardise(column: Any, yes_no: bool) -> Any:
     """Return cells in ASCII and lower case, with no currency, and null at gaps."""
     pa, pc = _arrow()
     column = pc.ascii_lower(_map_non_ascii(column, _to_ascii))
-    is_gap = pc.is_in(column, pa.array(_GAPS, column.type))
+    is_gap = pc.is_in(column, pa.array(GAPS, column.type))
     column = pc.if_else(is_gap, None, column)
     for word, digit in (_TRUTHS | ({"yes": "1", "no": "0"} if yes_no else {})).items():
         column = pc.if_else(pc.equal(column, word), digit, column)

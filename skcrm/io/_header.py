@@ -4,11 +4,12 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from skcrm.io._cells import unescape
+from skcrm.io._cells import GAPS, unescape
 from skcrm.io._faults import show
 
 #: How many lines may stand above the header, the header included.
@@ -16,6 +17,9 @@ HEAD_LINES = 100
 UNNAMED = "Unnamed: "
 
 _SEPARATORS = ",;\t|"
+_PLAIN = re.compile(r'-?[\d.]+(,\d+)?|""')
+# Amounts and dates too: all that is unlikely as a column's name.
+_NUMERIC = re.compile(r"\W*\d[\d\W]*([eE][+-]?\d+)?")
 
 
 class Header(NamedTuple):
@@ -26,25 +30,30 @@ class Header(NamedTuple):
     n_lines: int
 
 
-def find_header(lines: list[str], wanted: Sequence[str]) -> Header | None:
-    """Return the row that has most of the wanted names, else the first full row."""
+def find_header(lines: list[str], wanted: Sequence[str], source: str) -> Header | None:
+    """Return the row that has most of the wanted names, else the first below titles."""
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.I) if lines else None
-    keys = {_fold(name) for name in wanted}
-    best, best_score = None, (0, 0, False, 0)
-    for separator in declared[1] if declared else _SEPARATORS:
-        rows = _split(lines, separator)[bool(declared) :]
-        widths = Counter(_width(row.names) for row in rows)
-        usual = max(widths, key=lambda width: (widths[width], width), default=0)
-        for row in rows:
-            is_full = _width(row.names) >= usual and all(row.names[1:usual])
-            n_found = len(keys.intersection(map(_fold, row.names)))
-            # The right separator cuts most rows alike, into more than one cell.
-            agreement = widths[usual] if usual > 1 else 0
-            score = (n_found, agreement, is_full or n_found > 0, -row.n_lines)
-            if best is None or score > best_score:
-                best, best_score = row, score
-    if best is None:
+    separators = declared[1] if declared else _possible_separators(lines)
+    tables = [_split(lines, separator)[bool(declared) :] for separator in separators]
+    tables = sorted(filter(None, tables), key=_agreement, reverse=True)
+    if not tables:
         return None
+    keys = {_fold(name) for name in wanted}
+
+    def n_found(row: Header) -> int:
+        return len(keys.intersection(map(_fold, row.names)))
+
+    best = max(chain.from_iterable(tables), key=n_found)
+    if not n_found(best):
+        best, is_sure = _below_titles(tables[0])
+        # With wanted names, the error about a missing column says more.
+        if not (is_sure or wanted):
+            text = show(best.separator.join(best.names))
+            raise ValueError(
+                f"{source}, line {best.n_lines}: {text} may be the header, or a row "
+                "below it. Remove any title and name every column, or pass the columns "
+                "to read as features=."
+            )
     names = best.names[: _width(best.names)]
     names = [name or f"{UNNAMED}{i}" for i, name in enumerate(names)]
     return best._replace(names=names)
@@ -83,6 +92,48 @@ def _fold(name: str) -> str:
 
 def _width(cells: list[str]) -> int:
     return max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
+
+
+def _possible_separators(lines: list[str]) -> str:
+    """Rule out the comma in a lone column of numbers that have decimal commas."""
+    first, *others = [line.strip() for line in lines if line.strip()] or [""]
+    is_lone = set(first).isdisjoint(_SEPARATORS) and all(map(_PLAIN.fullmatch, others))
+    return ";" if is_lone and any("," in line for line in others) else _SEPARATORS
+
+
+def _commonest(widths: Iterable[int]) -> tuple[int, int]:
+    """Return how many rows have the usual width, and that width."""
+    return max((count, width) for width, count in Counter(widths).items())
+
+
+def _agreement(rows: list[Header]) -> int:
+    """Count the rows that are cut alike, with or without their last empty cells."""
+    usual = (_commonest(size(row.names) for row in rows) for size in (len, _width))
+    return max(count if width > 1 else 0 for count, width in usual)
+
+
+def _below_titles(rows: list[Header]) -> tuple[Header, bool]:
+    """Return the likeliest header, and whether the rows above are surely titles."""
+    _, usual = _commonest(_width(row.names) for row in rows)
+    wide = [i for i, row in enumerate(rows) if _width(row.names) >= usual]
+    full = next((i for i in wide if all(rows[i].names[1:usual])), wide[0])
+    for i in wide[0], full:
+        if full == 0 or _tops_numbers(rows[i:]):
+            return rows[i], True
+    are_titles = all(2 * sum(map(bool, row.names)) <= usual for row in rows[:full])
+    has_numbers = any(map(_NUMERIC.fullmatch, rows[full].names))
+    return rows[full], full == wide[0] and are_titles and not has_numbers
+
+
+def _tops_numbers(rows: list[Header]) -> bool:
+    """Tell whether the first row has a word above a column of numbers."""
+    for column in zip_longest(*(row.names for row in rows), fillvalue=""):
+        name, *cells = ("" if cell.lower() in GAPS else cell for cell in column)
+        below = set(cells) - {"", name}
+        is_word = name and not _NUMERIC.fullmatch(name)
+        if is_word and below and all(map(_NUMERIC.fullmatch, below)):
+            return True
+    return False
 
 
 def _split(lines: list[str], separator: str) -> list[Header]:

@@ -132,7 +132,7 @@ def _from_text(
         rows = _json_rows(chain(head, lines), name)
         while sheet := _json_sheet(islice(rows, size), name):
             yield sheet
-    elif header := find_header(head, wanted):
+    elif header := find_header(head, wanted, name):
         cells = _csv_rows(chain(head[header.n_lines :], lines), header, name)
         while sheet := _csv_sheet(islice(cells, size), header, name):
             yield sheet

@@ -1,0 +1,43 @@
+"""Tables with no feedback, where no named column shows the header or the mark."""
+
+import pytest
+
+from skcrm.io import read_table
+
+pd = pytest.importorskip("pandas")
+
+
+def read(path, **options):
+    X, _ = read_table(path, action=None, propensity=None, **options)
+    return X.astype(object).where(X.notna(), None).to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "values"),
+    [
+        ("a;b;c\n1,5;2,5;x\n2,5;3,5;y\n3,5;4,5;\n4,5;1,5;", "a", [1.5, 2.5, 3.5, 4.5]),
+        ("a;b\n1;\n2;\n3;", "a", [1, 2, 3]),
+        ("age,,town\n30,x,Oslo\n40,y,Rome\n50,z,Bonn", "age", [30, 40, 50]),
+        ("age,,town\n30,,Oslo\n40,y,Rome", "age", [30, 40]),
+        ("price\n1,5\n2,5\n3,5", "price", [1.5, 2.5, 3.5]),
+        ("Report,,Draft\nage,kind,town\n30,x,Oslo", "age", [30]),
+        ("Sales\nshop,2023,2024\n1,5,6\n2,7,8", "2023", [5, 7]),
+        ("People\nname,town\nAnn,Oslo", "name", ["Ann"]),
+    ],
+)
+def test_the_header_is_found(save, text, name, values):
+    assert read(save(text))[name] == values
+    assert read(save(text), features=[name]) == {name: values}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,,town\nAnn,x,Oslo\nBo,y,Rome",
+        "age,town\n1,30,Oslo\n2,40,Rome",
+        "name,town,\nAnn,Oslo,x\nBo,Rome,y",
+    ],
+)
+def test_a_row_is_never_taken_for_the_header(save, text):
+    with pytest.raises(ValueError, match=r"line 2: .* may be the header.*features="):
+        read(save(text))
