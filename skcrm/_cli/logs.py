@@ -222,6 +222,8 @@ def _read_known_table(
         roles = Roles.of(action, propensity, outcome["loss"], outcome["reward"])
         is_text[action[0]] = recipe["action_is_text"]
     reader = TableReader(roles, features=names, is_text=is_text, decimal=args.decimal)
-    for sheet in read_sheets(args.log, roles.names + names, args.encoding, size):
+    wanted = roles.names + names
+    sheets = read_sheets(args.log, wanted, args.encoding, size, keep_empty=not feedback)
+    for sheet in sheets:
         X, logged = reader.read(sheet)
         yield Log(X, logged, recipe, sheet, reader.columns.decimal)

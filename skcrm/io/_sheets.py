@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -41,11 +42,19 @@ class Sheet:
 
 
 def read_sheets(
-    source: Any, wanted: Sequence[str], encoding: str | None, size: int | None
+    source: Any,
+    wanted: Sequence[str],
+    encoding: str | None,
+    size: int | None,
+    *,
+    keep_empty: bool = False,
 ) -> Iterator[Sheet]:
-    """Yield `size` rows at a time. The `wanted` names help to find the header."""
+    """Yield `size` rows at a time. The `wanted` names help to find the header.
+
+    `keep_empty` is for contexts alone, where a row of empty cells is still a row.
+    """
     is_empty = True
-    for sheet in _from_source(source, wanted, encoding, size):
+    for sheet in _from_source(source, wanted, encoding, size, keep_empty):
         is_empty = False
         yield sheet
     if is_empty:
@@ -54,7 +63,11 @@ def read_sheets(
 
 
 def _from_source(
-    source: Any, wanted: Sequence[str], encoding: str | None, size: int | None
+    source: Any,
+    wanted: Sequence[str],
+    encoding: str | None,
+    size: int | None,
+    keep_empty: bool,
 ) -> Iterator[Sheet]:
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         yield from _from_pandas(source, size)
@@ -73,7 +86,7 @@ def _from_source(
                 yield from _from_parquet(stream, name, size)
             else:
                 lines = _cleaned(read_lines(stream, name, encoding), name)
-                yield from _from_text(lines, name, wanted, size)
+                yield from _from_text(lines, name, wanted, size, keep_empty)
 
 
 def _from_pandas(frame: Any, size: int | None) -> Iterator[Sheet]:
@@ -125,7 +138,11 @@ def _cleaned(lines: Lines, name: str) -> Iterator[str]:
 
 
 def _from_text(
-    lines: Iterator[str], name: str, wanted: Sequence[str], size: int | None
+    lines: Iterator[str],
+    name: str,
+    wanted: Sequence[str],
+    size: int | None,
+    keep_empty: bool,
 ) -> Iterator[Sheet]:
     head = list(islice(lines, HEAD_LINES))
     if is_json(head):
@@ -133,7 +150,9 @@ def _from_text(
         while sheet := _json_sheet(islice(rows, size), name):
             yield sheet
     elif header := find_header(head, wanted, name):
-        cells = _csv_rows(chain(head[header.n_lines :], lines), header, name)
+        cells = _csv_rows(
+            chain(head[header.n_lines :], lines), header, name, keep_empty
+        )
         while sheet := _csv_sheet(islice(cells, size), header, name):
             yield sheet
 
@@ -146,7 +165,7 @@ def is_json(head: Iterable[str]) -> bool:
 
 
 def _csv_rows(
-    lines: Iterator[str], header: Header, name: str
+    lines: Iterator[str], header: Header, name: str, keep_empty: bool
 ) -> Iterator[tuple[int, list[str]]]:
     # The standard parser, as pandas pads a short row in silence, and neither it nor
     # pyarrow tells a row's line.
@@ -156,11 +175,17 @@ def _csv_rows(
         lines, delimiter=header.separator, skipinitialspace=True, strict=True
     )
     width, number = len(header.names), header.n_lines + 1
+    # A lone column's gap may be a blank line, but those that end the file are not.
+    blanks: deque[int] = deque()
     try:
         for cells in reader:
             is_empty = not (cells and cells[0].strip()) and not "".join(cells).strip()
-            # Files that were joined repeat their header.
-            if not is_empty and cells != header.names:
+            is_row = not is_empty or (keep_empty and len(cells) >= width)
+            if keep_empty and width == 1 and not cells:
+                blanks.append(number)
+            elif is_row and cells != header.names:  # Joined files repeat their header.
+                while blanks:
+                    yield blanks.popleft(), [""]
                 if len(cells) != width:
                     cells = _fit(cells, header, f"{name}, line {number}")
                 yield number, cells

@@ -84,7 +84,9 @@ def read_table(
         decimal=decimal,
     )
     wanted = [*reader.roles.names, *(reader.features or ())]
-    sheets = read_sheets(source, wanted, encoding, chunk_size)
+    sheets = read_sheets(
+        source, wanted, encoding, chunk_size, keep_empty=action is None
+    )
     pairs = map(reader.read, sheets)
     return deliver(pairs, chunk_size)
 

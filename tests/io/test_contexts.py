@@ -41,3 +41,10 @@ def test_the_header_is_found(save, text, name, values):
 def test_a_row_is_never_taken_for_the_header(save, text):
     with pytest.raises(ValueError, match=r"line 2: .* may be the header.*features="):
         read(save(text))
+
+
+@pytest.mark.parametrize(
+    "text", ["age,town\n30,A\n,\n\n50,B\n", 'age\n30\n""\n50\n', "age\n30\n\n50\n\n"]
+)
+def test_a_row_of_gaps_keeps_its_place(save, text):
+    assert read(save(text))["age"] == [30, None, 50]

@@ -1,0 +1,42 @@
+"""A saved model meets files that were written another way than its log."""
+
+import numpy as np
+import pytest
+
+pd = pytest.importorskip("pandas")
+
+ROLES = ["--action", "sent", "--reward", "sale", "--propensity", "p"]
+
+
+def make_log(seed, actions=("0", "0.10")):
+    """Low incomes want the first action, and high ones the second."""
+    rng = np.random.default_rng(seed)
+    income, chosen = rng.integers(20_000, 90_000, 300), rng.integers(2, size=300)
+    sale = rng.binomial(1, np.where((income > 55_000) == chosen, 0.8, 0.1))
+    sent = np.array(actions)[chosen]
+    return pd.DataFrame({"income": income, "sent": sent, "sale": sale, "p": 0.5})
+
+
+@pytest.fixture(scope="module")
+def model(skcrm, tmp_path_factory):
+    """Learned from a log with decimal commas, and points between thousands."""
+    folder, log = tmp_path_factory.mktemp("learned"), make_log(0)
+    log["income"] = [f"{income:,}".replace(",", ".") for income in log["income"]]
+    log.to_csv(folder / "log", sep="\t", decimal=",", index=False)
+    assert skcrm("learn", folder / "log", *ROLES, "-o", folder / "model").status == 0
+    return folder / "model"
+
+
+@pytest.fixture
+def run(skcrm, model, tmp_path):
+    def run(command, content, *flags):
+        text = content if isinstance(content, str) else content.to_csv(index=False)
+        (tmp_path / "later").write_text(text)
+        return skcrm(command, model, tmp_path / "later", *flags)
+
+    return run
+
+
+def test_predict_answers_a_row_of_gaps(run):
+    served = run("predict", "income,town\n25000,A\n,\n85000,B\n").out.split()
+    assert [row.split(",")[0] for row in served] == ["income", "25000", "", "85000"]
