@@ -175,11 +175,12 @@ def _read_new_table(args: argparse.Namespace) -> Log:
         "format": "table",
         **named,
         "action_is_text": feedback.actions.dtype.kind == "O",  # type: ignore[union-attr]
+        "decimal": reader.columns.decimal.mark,
         "numbers": [name for name in names if not is_text[name]],
         "categories": [name for name in names if is_text[name]],
     }
     X = X[recipe["numbers"] + recipe["categories"]]
-    return Log(X, feedback, recipe, sheet, reader.columns.decimal, left_out)
+    return Log(X, feedback, recipe, sheet, reader.columns.decimal.mark, left_out)
 
 
 def _choose_by_name(
@@ -222,8 +223,9 @@ def _read_known_table(
         roles = Roles.of(action, propensity, outcome["loss"], outcome["reward"])
         is_text[action[0]] = recipe["action_is_text"]
     reader = TableReader(roles, features=names, is_text=is_text, decimal=args.decimal)
+    reader.columns.decimal.earlier = recipe.get("decimal")
     wanted = roles.names + names
     sheets = read_sheets(args.log, wanted, args.encoding, size, keep_empty=not feedback)
     for sheet in sheets:
         X, logged = reader.read(sheet)
-        yield Log(X, logged, recipe, sheet, reader.columns.decimal)
+        yield Log(X, logged, recipe, sheet, reader.columns.decimal.mark)

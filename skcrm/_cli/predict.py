@@ -21,7 +21,7 @@ from skcrm._cli.models import MODEL_HELP, load_model
 from skcrm._cli.output import check_target, say
 from skcrm._policies.classifier import sample_actions
 from skcrm.io import _cells
-from skcrm.io._columns import ColumnReader, holds_numbers
+from skcrm.io._columns import holds_numbers
 from skcrm.io._header import matches
 
 _CHUNK_SIZE = 20_000
@@ -124,9 +124,10 @@ class _Writer:
             *recipe.get("action", ["action"]),
             recipe.get("propensity", "propensity"),
         ]
-        marks = ColumnReader(first.decimal, {})
-        marks.find_decimal(sheet.columns if sheet is not None and sheet.is_text else ())
-        self.decimal = marks.decimal or "."
+        # Where the model's columns show no mark, that of its log is the likeliest.
+        takes_commas = sheet is not None and sheet.separator not in (",", None)
+        earlier = recipe.get("decimal") if takes_commas else None
+        self.decimal = first.decimal or earlier or "."
         self.known = [] if sheet is None else sheet.names
         self.kept = list(range(len(self.known)))
         separator = "," if sheet is None or sheet.separator != ";" else ";"
@@ -160,12 +161,13 @@ class _Writer:
                 )
             by_name = dict(zip(sheet.names, columns, strict=True))
             columns = [by_name.get(name) for name in self.known]
-        return [self._cells_of(columns[i], len(sheet.places)) for i in self.kept]
+        return [self._cells_of(columns[i], self.known[i], sheet) for i in self.kept]
 
-    def _cells_of(self, column: Any, n_rows: int) -> list[str]:
+    def _cells_of(self, column: Any, name: str, sheet: Any) -> list[str]:
         if column is None:
-            return [""] * n_rows
+            return [""] * len(sheet.places)
         texts = _cells.tidy(column).fill_null("").to_pylist()
-        if holds_numbers(column):
-            return [text.replace(".", self.decimal) for text in texts]
-        return list(map(_cells.escape, texts))
+        is_number = holds_numbers(column)
+        if is_number or name in sheet.pointed:
+            texts = [text.replace(".", self.decimal) for text in texts]
+        return texts if is_number else list(map(_cells.escape, texts))

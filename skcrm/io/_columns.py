@@ -2,7 +2,6 @@
 
 import unicodedata
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,10 @@ import numpy as np
 from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
 from skcrm.io import _cells
+from skcrm.io._decimal import DecimalMark
 from skcrm.io._faults import show
 from skcrm.io._sheets import Sheet
 
-# 1,234 and 1.234 are numbers with either decimal mark, but not the same ones.
-_AMBIGUOUS = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,eE]*$"
 _SAMPLE = 1000
 
 
@@ -24,22 +22,9 @@ class ColumnReader:
     `is_text` starts with the columns whose kind is known beforehand.
     """
 
-    def __init__(self, decimal: str | None, is_text: dict[str, bool]) -> None:
+    def __init__(self, decimal: DecimalMark, is_text: dict[str, bool]) -> None:
         self.decimal = decimal
         self.is_text = is_text
-
-    def find_decimal(self, columns: Iterable[Any]) -> None:
-        """Take the decimal mark from the first column that fits one mark better."""
-        for column in columns:
-            if self.decimal is not None:
-                return
-            if holds_numbers(column):
-                continue
-            cells = _cells.tidy(column)
-            marked = cells.filter(_cells.has(cells, r"\d[.,]|[.,]\d"))[:_SAMPLE]
-            point, comma = (_cells.read_numbers(marked, m).is_bad.sum() for m in ".,")
-            if point != comma and 2 * min(point, comma) < len(marked):
-                self.decimal = "." if point < comma else ","
 
     def outcome(self, sheet: Sheet, position: int) -> Array:
         """Return a column that must have a number in every row."""
@@ -48,10 +33,11 @@ class ColumnReader:
             values = _as_floats(column)
         else:
             cells = _cells.tidy(column)
-            values = self._numbers(sheet, name, cells, yes_no=True).values
+            values = self._numbers(sheet, position, cells, yes_no=True).values
         if not np.isfinite(values).all():
             row = int(np.isfinite(values).argmin())
-            problem = f"{_quote(column, row)} is not a number{self._with_mark()}"
+            expected = self.decimal.describe(sheet, position)
+            problem = f"{_quote(column, row)} is not {expected}"
             sheet.refuse(row, name, f"{problem}. Correct it, or remove the row.")
         return values
 
@@ -93,49 +79,35 @@ class ColumnReader:
             return values
         cells = _cells.tidy(column)
         if name not in self.is_text:
-            self.is_text[name] = self._is_mostly_text(cells)
+            # With either mark, so that numbers in the wrong one are refused.
+            marks = self.decimal.of(sheet, position) if sheet.pointed else ".,"
+            self.is_text[name] = self._is_mostly_text(cells, marks)
             if self.is_text[name]:
                 _warn_of_lookalikes(sheet, name, cells)
         if self.is_text[name]:
             return _as_series(cells)
-        values, is_bad = self._numbers(sheet, name, cells)
+        values, is_bad = self._numbers(sheet, position, cells)
         if is_bad.any():
-            self._refuse_cell(
-                sheet, name, cells, is_bad, f"a number{self._with_mark()}"
-            )
+            expected = self.decimal.describe(sheet, position)
+            self._refuse_cell(sheet, name, cells, is_bad, expected)
         return values
 
-    def _is_mostly_text(self, cells: Any) -> bool:
+    def _is_mostly_text(self, cells: Any, marks: str) -> bool:
         filled = _cells.without_gaps(cells)
         sample = filled[:: max(len(filled) // _SAMPLE, 1)]
-        # With either mark, so that numbers in the wrong one are refused.
-        point, comma = (_cells.read_numbers(sample, mark) for mark in ".,")
-        if 2 * (point.is_bad & comma.is_bad).sum() > len(sample):
+        is_bad = [_cells.read_numbers(sample, mark).is_bad for mark in marks]
+        if 2 * np.all(is_bad, axis=0).sum() > len(sample):
             return True
         # Among fractions, a long run of digits is a number like the others.
         is_code = _cells.is_code(filled).any()
         return bool(is_code and not _cells.has(filled, r"\d[.,]\d").any())
 
     def _numbers(
-        self, sheet: Sheet, name: str, cells: Any, yes_no: bool = False
+        self, sheet: Sheet, position: int, cells: Any, yes_no: bool = False
     ) -> _cells.Numbers:
-        if self.decimal is None:
-            is_doubtful = _cells.has(cells, _AMBIGUOUS)
-            if sheet.separator != ";":  # Elsewhere, a lone point is a decimal point.
-                is_doubtful &= _cells.has(cells, ",")
-            if is_doubtful.any():
-                row = int(is_doubtful.argmax())
-                sheet.refuse(
-                    row,
-                    name,
-                    f"{_quote(cells, row)} may have decimals or thousands, and no "
-                    'other cell tells. Pass decimal="." or decimal=",".',
-                )
-        return _cells.read_numbers(cells, self.decimal or ".", yes_no=yes_no)
-
-    def _with_mark(self) -> str:
-        marks = {".": " with a decimal point", ",": " with a decimal comma"}
-        return marks.get(self.decimal or "", "")
+        self.decimal.refuse_doubt(sheet, position, cells)
+        mark = self.decimal.of(sheet, position)
+        return _cells.read_numbers(cells, mark, yes_no=yes_no)
 
     def _refuse_cell(
         self, sheet: Sheet, name: str, cells: Any, is_bad: Array, expected: str

@@ -34,6 +34,8 @@ class Sheet:
     separator: str | None = None
     #: A pandas frame's own rows, whose types and index are kept.
     frame: Any = field(default=None, repr=False)
+    #: The columns that hold JSON's own fractions, whose mark is always a point.
+    pointed: set[str] = field(default_factory=set)
 
     def refuse(self, row: int, name: str, problem: str) -> NoReturn:
         """Raise an error about one cell."""
@@ -146,8 +148,10 @@ def _from_text(
 ) -> Iterator[Sheet]:
     head = list(islice(lines, HEAD_LINES))
     if is_json(head):
-        rows = _json_rows(chain(head, lines), name)
+        pointed: set[str] = set()
+        rows = _json_rows(chain(head, lines), name, pointed)
         while sheet := _json_sheet(islice(rows, size), name):
+            sheet.pointed = set(map(_whole_characters, pointed))
             yield sheet
     elif header := find_header(head, wanted, name):
         cells = _csv_rows(
@@ -228,28 +232,36 @@ def _csv_sheet(
     return Sheet(name, header.names, columns, lines, True, header.separator)
 
 
-def _json_rows(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str, str]]]:
-    # Numbers stay as written, to be read by the same rules as the cells of a CSV.
-    decoder = make_decoder(str)
+def _json_rows(
+    lines: Iterable[str], name: str, pointed: set[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
+    # Numbers stay as written, like the cells of a CSV. As bytes, they differ from text.
+    decoder = make_decoder(str.encode)
     for number, line in enumerate(lines, start=1):
         if line.strip():
             cells: dict[str, str] = {}
             try:
-                _flatten(parse_object(line, decoder), "", cells)
+                _flatten(parse_object(line, decoder), "", cells, pointed)
             except LineError as error:
                 raise ValueError(f"{name}, line {number}: {error}") from None
             yield number, cells
 
 
-def _flatten(pairs: Iterable[Any], prefix: str, cells: dict[str, str]) -> None:
+def _flatten(
+    pairs: Iterable[Any], prefix: str, cells: dict[str, str], pointed: set[str]
+) -> None:
     for key, value in pairs:
         name = f"{prefix}{key}"
         if isinstance(value, tuple):
-            _flatten(value, f"{name}.", cells)
+            _flatten(value, f"{name}.", cells, pointed)
         elif isinstance(value, list):
-            _flatten(enumerate(value), f"{name}.", cells)
+            _flatten(enumerate(value), f"{name}.", cells, pointed)
         elif name in cells:
             raise LineError("repeated key", f"{show(name)} must have one value.")
+        elif isinstance(value, bytes):
+            cells[name] = number = value.decode()
+            if "." in number:
+                pointed.add(name)
         elif isinstance(value, str):
             cells[name] = value if value.isascii() else _whole_characters(value)
         else:

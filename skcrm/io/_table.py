@@ -11,7 +11,8 @@ from skcrm._base.typing import Array
 from skcrm._logs import Feedback
 from skcrm._logs.columns import propensity_remedy
 from skcrm.io import _cells
-from skcrm.io._columns import ColumnReader
+from skcrm.io._columns import ColumnReader, holds_numbers
+from skcrm.io._decimal import DecimalMark
 from skcrm.io._decisions import deliver
 from skcrm.io._header import UNNAMED, find_column, matches
 from skcrm.io._sheets import Sheet, read_sheets
@@ -137,7 +138,7 @@ class TableReader:
         self.roles = roles
         self.features = features
         self.is_text = is_text
-        self.columns = ColumnReader(decimal, {})
+        self.columns = ColumnReader(DecimalMark(decimal), {})
         self._first_features: list[str] | None = None
 
     def read(self, sheet: Sheet) -> tuple[Any, Feedback | None]:
@@ -152,12 +153,12 @@ class TableReader:
             for name, is_text in self.is_text.items():
                 position = find_column(name, sheet.names, sheet.source)
                 self.columns.is_text[names.get(position, name)] = is_text
-        self.columns.find_decimal(
-            sheet.columns[position]
-            for name, position in used
-            if position in fields[:2]
-            or (position not in fields and self._may_hold_numbers(sheet, name))
-        )
+        for name, position in used:
+            is_number = position in fields[:2] or self.is_text.get(name) is False
+            may_tell = is_number or self._may_hold_numbers(sheet, name)
+            is_action = position in fields[2:]
+            if may_tell and not (is_action or holds_numbers(sheet.columns[position])):
+                self.columns.decimal.look_at(sheet, position, is_number=is_number)
         feedback = self._feedback(sheet, *fields) if fields else None
         X = self.pandas.DataFrame(
             {n: self.columns.feature(sheet, i, n) for n, i in features.items()},

@@ -40,3 +40,23 @@ def run(skcrm, model, tmp_path):
 def test_predict_answers_a_row_of_gaps(run):
     served = run("predict", "income,town\n25000,A\n,\n85000,B\n").out.split()
     assert [row.split(",")[0] for row in served] == ["income", "25000", "", "85000"]
+
+
+def test_the_mark_of_the_training_log_raises_doubt(run):
+    today = "income\ttown\n85.000\tOslo\n"
+    run("predict", today).assert_refused('--decimal "." or --decimal ","')
+    assert ",0.10," in run("predict", today, "--decimal", ",").out
+    assert ",0," in run("predict", today, "--decimal", ".").out
+    later = make_log(1).assign(income="85.000", p="50%")
+    run("evaluate", later).assert_refused("--decimal")
+
+
+@pytest.mark.parametrize("text", ["income\n85.000\n2.5\n", '{"income":85.000}'])
+def test_a_later_file_may_show_another_mark(run, text):
+    assert run("predict", text).out.split()[1] == "85.000,0,1.0"
+
+
+def test_a_column_that_is_only_copied_does_not_set_the_mark(run):
+    served = run("predict", 'income,tags\n25000,"1,2"\n').out
+    assert served.split()[1] == '25000,"1,2",0,1.0'
+    assert run("predict", "income;w\n25000;1,5\n").out.split()[1] == "25000;1,5;0;1,0"

@@ -48,3 +48,24 @@ def test_a_row_is_never_taken_for_the_header(save, text):
 )
 def test_a_row_of_gaps_keeps_its_place(save, text):
     assert read(save(text))["age"] == [30, None, 50]
+
+
+def test_json_numbers_always_have_a_point(save):
+    path = save('{"ids":"1,2","w":1.234}\n{"ids":"3,4","w":2.125}')
+    assert read(path) == {"ids": ["1,2", "3,4"], "w": [1.234, 2.125]}
+    assert read(path, decimal=",") == {"ids": [1.2, 3.4], "w": [1.234, 2.125]}
+
+
+def test_a_list_between_commas_does_not_make_thousands(save):
+    path = save('ids,w\n"1,2",1.234\n"3,4",2.125\n')
+    with pytest.raises(ValueError, match=r"line 2, column 'w'.*'ids'.*decimal="):
+        read(path)
+    assert read(path, categorical=["ids"])["w"] == [1.234, 2.125]
+    assert read(path, decimal=",")["w"] == [1234, 2125]
+    assert read(save('w\n"1,5"\n1.234\n'))["w"] == [1.5, 1234]
+
+
+def test_a_propensity_does_settle_the_mark_between_commas(save):
+    path = save('w,a,loss,p\n1.234,x,0,"0,5"\n')
+    X, _ = read_table(path, action="a", loss="loss", propensity="p")
+    assert X["w"].tolist() == [1234]

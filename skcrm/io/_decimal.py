@@ -1,0 +1,80 @@
+"""A table's decimal mark: which cells show it, and which it leaves in doubt."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from skcrm.io import _cells
+from skcrm.io._faults import show
+from skcrm.io._sheets import Sheet
+
+# 1,234 and 1.234 are numbers with either decimal mark, but not the same ones.
+_AMBIGUOUS = r"^[^\d.,]*[1-9]\d{{0,2}}[{marks}]\d{{3}}[^\d.,eE]*$"
+_SAMPLE = 1000
+
+
+@dataclass
+class DecimalMark:
+    """What is known of one table's mark. `mark` is None until given or shown."""
+
+    mark: str | None
+    #: The mark of the log that a model learned from. It can only raise doubt.
+    earlier: str | None = None
+    #: The column that showed a comma, if its "1,2" may as well be a list.
+    witness: str | None = None
+
+    def look_at(self, sheet: Sheet, position: int, *, is_number: bool) -> None:
+        """Take the mark from a column of text. `is_number` if it must hold numbers."""
+        name = sheet.names[position]
+        if self.mark is not None or name in sheet.pointed:
+            return
+        mark = _shown_mark(_cells.tidy(sheet.columns[position]))
+        if is_number or mark != ",":
+            self.mark = mark
+        elif not sheet.pointed:  # Beside JSON's own fractions, "1,2" is text.
+            self.mark, self.witness = mark, name
+
+    def of(self, sheet: Sheet, position: int) -> str:
+        """Return the mark with which to read a column."""
+        return "." if sheet.names[position] in sheet.pointed else self.mark or "."
+
+    def refuse_doubt(self, sheet: Sheet, position: int, cells: Any) -> None:
+        """Refuse a number that the other mark might rightly read otherwise."""
+        name = sheet.names[position]
+        if name in sheet.pointed:
+            return
+        if self.mark is None:
+            # Elsewhere, a lone point is a decimal point.
+            marks = ".," if sheet.separator == ";" or self.earlier == "," else ","
+            cause = "no other cell tells"
+            if self.earlier == ",":
+                cause += ", though the model's log had decimal commas"
+        elif self.witness and sheet.separator == "," and _shown_mark(cells) != ",":
+            marks = "."
+            cause = f"the commas in column {show(self.witness)} may not be decimal ones"
+        else:
+            return
+        is_doubtful = _cells.has(cells, _AMBIGUOUS.format(marks=marks))
+        if is_doubtful.any():
+            row = int(is_doubtful.argmax())
+            sheet.refuse(
+                row,
+                name,
+                f"{show(cells[row].as_py())} may have decimals or thousands, and "
+                f'{cause}. Pass decimal="." or decimal=",".',
+            )
+
+    def describe(self, sheet: Sheet, position: int) -> str:
+        """Say what a column's cells should be, for a message."""
+        if self.of(sheet, position) == ",":
+            origin = f" (as in column {show(self.witness)})" if self.witness else ""
+            return f"a number with a decimal comma{origin}"
+        return "a number with a decimal point" if self.mark else "a number"
+
+
+def _shown_mark(cells: Any) -> str | None:
+    """Return the mark that fits a column better, if one does."""
+    marked = cells.filter(_cells.has(cells, r"\d[.,]|[.,]\d"))[:_SAMPLE]
+    point, comma = (_cells.read_numbers(marked, mark).is_bad.sum() for mark in ".,")
+    if point == comma or 2 * min(point, comma) >= len(marked):
+        return None
+    return "." if point < comma else ","
