@@ -15,6 +15,7 @@ from skcrm._base.extras import import_extra
 from skcrm.io._faults import LineError, show
 from skcrm.io._header import HEAD_LINES, Header, find_header
 from skcrm.io._json import make_decoder, parse_object
+from skcrm.io._nested import flatten_columns
 from skcrm.io._text import Lines, clean, name_of, open_bytes, read_lines
 
 # Rows become compact Arrow arrays in batches, so that few Python strings are alive.
@@ -105,7 +106,11 @@ def _from_parquet(stream: Any, name: str, size: int | None) -> Iterator[Sheet]:
     pa, parquet = import_extra("pyarrow", "io"), import_extra("pyarrow.parquet", "io")
     try:
         batches = parquet.ParquetFile(stream).iter_batches(size or 65_536)
-        yield from _from_arrow(batches, name, size)
+        for sheet in _from_arrow(batches, name, size):
+            flat = list(flatten_columns(zip(sheet.names, sheet.columns, strict=True)))
+            sheet.names = [key for key, _ in flat]
+            sheet.columns = [column for _, column in flat]
+            yield sheet
     except pa.ArrowException as error:
         raise ValueError(
             f"{name} is damaged or cut short ({error}). Copy or export it again."

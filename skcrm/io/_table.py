@@ -237,7 +237,7 @@ def is_padding(sheet: Sheet, position: int) -> bool:
 
 
 def _add_absent_keys(sheet: Sheet, names: list[str]) -> None:
-    """Give empty cells to the keys that no JSON object of this chunk has."""
+    """Give empty cells to the keys and list items that no row of this chunk has."""
     pa = import_extra("pyarrow", "io")
     absent = [name for name in names if not matches(name, sheet.names)]
     sheet.names = [*sheet.names, *absent]

@@ -1,5 +1,7 @@
 """Tables with no feedback, where no named column shows the header or the mark."""
 
+import json
+
 import pytest
 
 from skcrm.io import read_table
@@ -69,3 +71,21 @@ def test_a_propensity_does_settle_the_mark_between_commas(save):
     path = save('w,a,loss,p\n1.234,x,0,"0,5"\n')
     X, _ = read_table(path, action="a", loss="loss", propensity="p")
     assert X["w"].tolist() == [1234]
+
+
+@pytest.mark.parametrize("group_size", [1, 3])
+def test_parquet_is_flattened_like_json(save, group_size):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    rows = [
+        {"v": [0.5, 2], "user": {"town": "A", "seen": [{"n": 1}]}, "m": {"k": 1}},
+        {},
+        {"v": [3], "user": {"town": "B", "seen": []}, "m": {"k": 2, "j": 3}},
+    ]
+    maps = pa.array([row.get("m") for row in rows], pa.map_(pa.string(), pa.int8()))
+    table, path = pa.Table.from_pylist(rows).set_column(2, "m", maps), save(b"")
+    parquet.write_table(table, path, row_group_size=group_size)
+    assert read(path) == read(save("\n".join(map(json.dumps, rows))))
+    assert read(path)["v.1"] == [2, None, None]
+    options = {"features": ["v.1"], "chunk_size": 1}
+    chunks = read_table(path, action=None, propensity=None, **options)
+    assert [X["v.1"].count() for X, _ in chunks] == [1, 0, 0]
