@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from skcrm._cli import flags
+from skcrm._cli.actions import report_unknown, respell_actions
 from skcrm._cli.features import Unseen
 from skcrm._cli.logs import read_like
 from skcrm._cli.models import MODEL_HELP, begins_with_own_log, load_model
@@ -39,7 +40,8 @@ def run(args: argparse.Namespace) -> None:
     """Print the verdict."""
     model, recipe = load_model(args.model)
     (log,) = read_like(args, recipe, feedback=True)
-    if begins_with_own_log(log.feedback, recipe):
+    feedback = respell_actions(log.feedback, model.classes_)
+    if begins_with_own_log(feedback, recipe):
         warnings.warn(
             f"The first {recipe['n_rows']:,} rows of {args.log} are those that the "
             "model learned from, so the verdict flatters it. Use only later rows.",
@@ -48,7 +50,8 @@ def run(args: argparse.Namespace) -> None:
     unseen = Unseen(model, recipe)
     unseen.add(log.X)
     fields = {"log": log.fields(), "unseen": unseen.report()}
-    result = judge(model, log.X, log.feedback, greedy=args.greedy)
+    result = judge(model, log.X, feedback, greedy=args.greedy)
+    fields["unknown_actions"] = report_unknown(log.X, feedback.actions, model.classes_)
     fields["comparison"] = result.to_dict()
     is_reward = args.reward or (recipe.get("reward") and not args.loss)
     print_result(args.json, fields, [repr(result), *explain_risk(bool(is_reward))])

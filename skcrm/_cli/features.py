@@ -11,6 +11,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from skcrm._cli.output import list_commonest
 from skcrm.io._faults import show
 from skcrm.io._header import UNNAMED
 
@@ -98,12 +99,10 @@ class Unseen:
     def report(self) -> dict[str, dict[str, int]]:
         """Warn once a column, and return the counts of its values."""
         for name, counts in self.counts.items():
-            values = [show(value) for value, _ in counts.most_common(5)]
-            values += [f"and {len(counts) - 5:,} more"] * (len(counts) > 5)
             warnings.warn(
                 f"Column {show(name)} has values that the model did not learn from, "
-                f"in {counts.total():,} of the rows: {', '.join(values)}. They count "
-                "as no known category.",
+                f"in {counts.total():,} of the rows: {list_commonest(counts)}. They "
+                "count as no known category.",
                 stacklevel=2,
             )
         return {name: dict(counts) for name, counts in self.counts.items()}

@@ -42,15 +42,22 @@ class ColumnReader:
         return values
 
     def action(self, sheet: Sheet, position: int, name: str) -> Array:
-        """Return actions as integers if all are written as such, else as text."""
+        """Return actions as integers if all are written as such, else as text.
+
+        Truth values stay so, unless they are stored or declared as text.
+        """
         cells = _cells.tidy(sheet.columns[position])
         if cells.null_count:
             row = cells.is_null().index(True).as_py()
             sheet.refuse(row, name, "the action is missing. Remove the row.")
+        stored = sheet.columns[position]
+        is_text = self.is_text.get(name, _cells.stores_text(stored))
+        if not is_text and _cells.has(cells, "(?i)^(true|false)$").all():
+            self.is_text[name] = False
+            return _cells.has(cells, "(?i)^true$")
         is_whole = _cells.has(cells, r"^(0|-?[1-9]\d{0,17})([.,]00?)?$")
         if name not in self.is_text:
-            stored = sheet.columns[position]
-            is_typed_text = not sheet.is_text and _cells.stores_text(stored)
+            is_typed_text = is_text and not sheet.is_text
             if not is_typed_text:
                 is_nan = _cells.has(cells, r"(?i)^(nan|null|#?n/?a|<na>|\\n)$")
                 if is_whole.any() and is_nan.any() and (is_whole | is_nan).all():

@@ -66,7 +66,8 @@ def read_table(
     X : pandas DataFrame
         Numbers and text, with NaN at gaps. Parquet files and frames keep their types.
     feedback : Feedback or None
-        Actions are integers if all are written as such, and otherwise text.
+        Actions are integers if all are written as such, and otherwise text. Those that
+        a Parquet file or a frame stores as booleans stay so.
 
     Examples
     --------

@@ -60,3 +60,26 @@ def test_a_column_that_is_only_copied_does_not_set_the_mark(run):
     served = run("predict", 'income,tags\n25000,"1,2"\n').out
     assert served.split()[1] == '25000,"1,2",0,1.0'
     assert run("predict", "income;w\n25000;1,5\n").out.split()[1] == "25000;1,5;0;1,0"
+
+
+@pytest.mark.parametrize("actions", [("0.0", "0.1"), ("0", "0,1"), ("0%", "10%")])
+def test_numeric_actions_match_by_value(run, actions):
+    expected = run("evaluate", make_log(1), "--json")
+    assert run("evaluate", make_log(1, actions), "--json") == expected
+    assert (expected.json["comparison"]["verdict"], expected.err) == ("better", "")
+
+
+def test_unknown_actions_are_named(run):
+    later = make_log(1, ("0", "0.2"))
+    result = run("evaluate", later, "--json")
+    assert result.json["unknown_actions"] == {"0.2": (later["sent"] == "0.2").sum()}
+    assert "does not know" in result.err and "'0.2'" in result.err
+
+
+def test_boolean_actions_match_in_any_format(skcrm, tmp_path):
+    make_log(0, (False, True)).to_parquet(tmp_path / "log")
+    skcrm("learn", tmp_path / "log", *ROLES, "-o", tmp_path / "m")
+    for actions in [("FALSE", "TRUE"), (0, 1)]:
+        make_log(1, actions).to_csv(tmp_path / "later")
+        found = skcrm("evaluate", tmp_path / "m", tmp_path / "later", "--json").json
+        assert found["comparison"]["verdict"] == "better"

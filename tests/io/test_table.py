@@ -265,3 +265,9 @@ def test_whole_floats_are_spelled_as_integers():
     X, _ = read_table(frame, action=None, propensity=None, categorical=["id"])
     spelled = ["12345678901", "", "9007199254740991", "0.5", "1e+300"]
     assert X["id"].fillna("").tolist() == spelled
+
+
+def test_boolean_actions_stay_boolean():
+    frame = pd.DataFrame({"offer": [True, False], "sale": 0, "p": 1})
+    actions = read_table(frame, **ROLES)[1].actions
+    assert (actions.dtype, actions.tolist()) == (bool, [True, False])
