@@ -168,7 +168,8 @@ def _read_new_table(args: argparse.Namespace) -> Log:
     X, feedback = reader.read(sheet)
     is_text = reader.columns.is_text
     for name in () if args.features else names:
-        if why := features.reason_in_values(name, X[name], is_text[name]):
+        why = features.reason_in_values(name, X[name], is_text[name])
+        if why and (name not in categorical or why == "empty"):
             left_out[name] = why
     names = [name for name in names if name not in left_out]
     recipe = {
@@ -187,14 +188,20 @@ def _choose_by_name(
     args: argparse.Namespace, sheet: Any, roles: Roles
 ) -> tuple[list[str], dict[str, str]]:
     """Return the columns worth reading, and why the others are not."""
-    if args.features:
-        return [_spelling(name, sheet) for name in args.features], {}
     taken = {_spelling(name, sheet) for name in roles.names}
+    declared = {_spelling(name, sheet) for name in args.categorical or ()}
+    if args.features:
+        names = [_spelling(name, sheet) for name in args.features]
+        if idle := sorted(declared - taken - set(names)):
+            raise ValueError(
+                f"--categorical names {list_columns(idle)}, but --features does not. "
+                "Name a column in both to use it."
+            )
+        return names, {}
     reasons = {_spelling(name, sheet): "--exclude" for name in args.exclude or ()}
     for flag in ("time", "group"):
         if name := getattr(args, flag, None):
             reasons[_spelling(name, sheet)] = f"--{flag}"
-    declared = {_spelling(name, sheet) for name in args.categorical or ()}
     names, left_out = [], {}
     for position, name in enumerate(sheet.names):
         if name not in taken and not is_padding(sheet, position):

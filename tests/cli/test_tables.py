@@ -110,6 +110,12 @@ def test_check_prints_the_report(skcrm, learned):
     assert "Categories: colour" in result.out
 
 
+def test_a_declared_category_is_kept(skcrm, learned):
+    declared = ["when", "token", "counter"]
+    found = skcrm("check", learned.log, *ROLES, "--categorical", *declared, "--json")
+    assert found.json["log"]["categories"] == [*declared, "colour"]
+
+
 def test_evaluate_reads_a_later_log_saved_another_way(skcrm, learned, tmp_path):
     later = make_log(400, 1).replace({"blue": "green"}).rename(columns=str.upper)
     later.iloc[:, ::-1].to_csv(tmp_path / "a", sep=";", decimal=",", encoding="utf-16")
@@ -204,6 +210,7 @@ def test_multilabel_actions_in_parquet_with_groups(skcrm, tmp_path):
         ("check LOG ROLES --loss sale", "not allowed with"),
         ("check LOG ROLES --on-error skip", "--on-error does not apply"),
         ("check LOG ROLES --features colour sale", "named twice"),
+        ("check LOG ROLES --features colour --categorical userId", "in both"),
         ("check LOG ROLES --decimal ,", "decimal comma"),
         ("learn LOG ROLES -o absent/m", "folder absent is missing"),
         ("learn LOG ROLES -o LOG", "named twice"),
