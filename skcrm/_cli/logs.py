@@ -5,26 +5,22 @@ added, with a default, but never changed.
 """
 
 import argparse
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from skcrm._cli import features
 from skcrm._cli.flags import refuse_idle_flags
+from skcrm._cli.formats import tell_format
 from skcrm._logs import Candidates
 from skcrm.io._columns import holds_numbers
 from skcrm.io._decisions import Collector
 from skcrm.io._dsjson import dsjson_decisions
-from skcrm.io._header import HEAD_LINES, find_column, list_columns
-from skcrm.io._sheets import is_json, read_sheets
+from skcrm.io._header import find_column, list_columns
+from skcrm.io._sheets import read_sheets
 from skcrm.io._table import Roles, TableReader, is_padding
-from skcrm.io._text import open_bytes, read_lines
 from skcrm.io._vw import vw_decisions
 
-_VW_LINE = re.compile(r"\ufeff?(([^|,;]*\s)?\||\d+:[^|;]*\||\d+:\S+:\S+\s*$)")
 _ROLES = ("action", "propensity", "loss", "reward")
 
 
@@ -68,7 +64,7 @@ class Log:
 
 def read_new_log(args: argparse.Namespace) -> Log:
     """Read a log by the flags, and work out its recipe."""
-    kind = args.format or ("table" if args.action else _tell_format(args.log))
+    kind = args.format or ("table" if args.action else tell_format(args.log))
     refuse_idle_flags(args, kind)
     if kind == "table":
         return _read_new_table(args)
@@ -94,7 +90,7 @@ def read_like(
     refuse_idle_flags(args, kind)
     if kind == "table":
         return _read_known_table(args, recipe, feedback, chunk_size)
-    found = _tell_format(args.log)
+    found = tell_format(args.log, expect_vw=True)
     if found == "table" or (found == "dsjson" and kind == "cb"):
         raise ValueError(
             f"The model learned from a {kind} file, but {args.log} has no such rows. "
@@ -105,20 +101,6 @@ def read_like(
     if kind != "cb":  # The two formats with candidates give the same columns.
         kind = "dsjson" if found == "dsjson" else "cb_adf"
     return _read_hashed(args, recipe, collector, kind)
-
-
-def _tell_format(path: Path) -> str:
-    if path.exists() and not (path.is_file() or path.is_dir()):
-        raise ValueError(f"{path} can be read only once. Save it as a file first.")
-    with open_bytes(path) as stream:
-        if stream.peek(4)[:4] == b"PAR1":
-            return "table"
-        lines = islice(read_lines(stream, str(path)), HEAD_LINES)
-        head = [line.lstrip("\ufeff") for _, line in lines if line.strip()]
-    if any('"_multi"' in line or '"_label_cost"' in line for line in head):
-        return "dsjson"
-    n_vw = sum(bool(_VW_LINE.match(line)) for line in head)
-    return "vw" if 2 * n_vw > len(head) and not is_json(head) else "table"
 
 
 def _collector(

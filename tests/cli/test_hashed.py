@@ -97,3 +97,16 @@ print([main(command.split()) for command in commands])
     )
     assert done.stdout.endswith("[0, 0, 0, 2]\n"), done.stderr
     assert 'pip install ".[io]"' in done.stderr
+
+
+def test_tags_may_touch_the_bar(skcrm, tmp_path):
+    log, model = write_log(tmp_path / "log", "cb_adf"), tmp_path / "m"
+    text = log.read_text().replace("| tea", "t|d tea").replace("| soup", "s|d soup")
+    log.write_text(text.replace("\n\n", "\nj|d jam\nb|d bun\nr|d rice\n\n"))
+    assert skcrm("learn", log, "-o", model, "--n-bits", 12).status == 0
+    assert "Verdict: better" in skcrm("evaluate", model, log).out
+    for text in ["shared | night\nt|d tea\ns|d soup", "t|d tea\ns|d soup"]:
+        log.write_text(text)
+        assert skcrm("predict", model, log).status == 0
+    log.write_text("age|town\n30|New Town\n")
+    skcrm("predict", model, log).assert_refused("Pass a file of that format")
