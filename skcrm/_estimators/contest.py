@@ -72,7 +72,8 @@ def run_fold(
         part.shared.update(logger=logger, loss_model=ridge)
         block = problem.whole.take(test)
         block = replace(block, losses=problem.losses.standardise(block.losses))
-        held_out = HeldOut(block, ridge.tabulate(block), logger)
+        table = ridge.tabulate(problem.geometry.clip(block))
+        held_out = HeldOut(block, table, logger)
         evidence = []
         walkers: dict[str, Any] = {}
         for path, learner in field:

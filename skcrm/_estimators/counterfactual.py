@@ -13,6 +13,7 @@ from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.from_log import LOG_METADATA, LogLearner
 from skcrm._estimators.inputs import unpack_log
 from skcrm._estimators.penalised import PenalisedPolicy
+from skcrm._logs import Feedback
 from skcrm._policies import ActionSpace
 from skcrm._training.block import Block
 from skcrm._training.imitation import by_gain, copy_logger, imitate_gains
@@ -148,14 +149,16 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
             The updated learner.
         """
         X, y = unpack_log(X, y, losses, propensities, actions)
-        self._note_feedback(y)
         with block_threads():
-            if not self._saw_feedback:
-                self._partial_fit_labels(X, y, sample_weight, classes)
+            is_log = isinstance(y, Feedback)
+            problem = self._check_chunk(X, y, sample_weight, classes, scaled=is_log)
+            if is_log:
+                self._prepare(problem)
+            self._note_feedback(y)
+            if not is_log:
+                self._partial_fit_labels(problem)
                 return self
-            problem, stream = self._next_chunk(
-                X, y, sample_weight, classes, scaled=True
-            )
+            stream = self._advance_stream(problem)
             summary = stream.merge_losses()
             if self.init != "zeros":
                 stream.follow_start(self._rows_to_imitate(problem, summary))
@@ -192,6 +195,9 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
                 coef = self._minimise(problem, risk, rows, penalty, start, cold=True)
                 overlap = self._store_overlap(problem, coef)
         self._seen["totals"]["losses"] = asdict(problem.losses)
+
+    def _prepare(self, problem: Problem) -> None:
+        """Do the work on a chunk that may refuse it, before the stream takes it in."""
 
     def _start(self, problem: Problem) -> Array:
         if self.init == "zeros":

@@ -13,8 +13,8 @@ _RISK = """M : float or "auto", default="auto"
 
 _PENALTY = """penalty : {"l2", "l1", "cauchy"} or None, default="l2"
         "l2" pulls toward the start; "l1" (exact zeros) and "cauchy" pull toward zero.
-        All apply to features divided by their range and losses divided by their
-        standard deviation, and none to the intercept.
+        All apply to features divided by their range, far outliers aside, and losses
+        divided by their standard deviation, and none to the intercept.
     alpha : float or "auto", default="auto"
         The penalty's factor. "auto" is ``2(q + 1) / n_rows`` for "l2" and half
         of that for the others, with q the number of labels, or 1. If an "l2" fit
@@ -27,7 +27,8 @@ _SOLVER = """cauchy_scale : float, default=1.0
     solver : {"lbfgs", "adagrad"}, default="lbfgs"
         L-BFGS on all rows, or AdaGrad on mini-batches.
     max_iter : int, default=1000
-        The most iterations, or epochs of AdaGrad. 0 returns the start.
+        The most iterations, or epochs of AdaGrad. 0 returns the start or, with
+        `warm_start`, the last fit.
     tol : float, default={tol}
         L-BFGS stops when two iterations in a row lower the objective by no more than
         this share of it. AdaGrad stops when its last three epochs, or last 50 steps,

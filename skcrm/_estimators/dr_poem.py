@@ -44,6 +44,7 @@ class DRPOEMClassifier(CounterfactualLearner):
     tilt : float, default=3.0
         How strongly the start follows the loss model, as the standard deviation of
         the model's part of an action's score, for each label or choice.
+        `partial_fit` has Norm-POEM's start, and does not use it.
     {solver}
 
     Attributes
@@ -111,6 +112,9 @@ class DRPOEMClassifier(CounterfactualLearner):
                 f"loss_model must be a scikit-learn regressor or None; got {model!r}."
             )
 
+    def _prepare(self, problem: Problem) -> None:
+        self._table(problem)
+
     def _start(self, problem: Problem) -> Array:
         base = super()._start(problem) if self.init != "auto" else problem.zeros()
         if self.init == "zeros":
@@ -158,7 +162,7 @@ class DRPOEMClassifier(CounterfactualLearner):
 
 def _normalised(problem: Problem, coef: Array) -> Array:
     """Scale scores to variance 1 for each choice, under uniformly drawn actions."""
-    whole = problem.whole
+    whole = problem.geometry.clip(problem.whole)
     space, scores = whole.space, whole.scores(coef.astype(problem.dtype))
     uniform = np.broadcast_to(space.uniform(), scores.shape)
     variances = space.row_sums(scores * space.expectation_gradient(uniform, scores))

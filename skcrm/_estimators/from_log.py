@@ -70,7 +70,7 @@ class LogLearner(LinearPolicy):
 
     def _note_feedback(self, y: Any) -> None:
         self._saw_feedback = isinstance(y, Feedback)
-        if not self._saw_feedback and y is not None:
+        if not self._saw_feedback:
             warnings.warn(
                 f"{type(self).__name__} got no losses and no propensities, so it takes "
                 "y for true labels and fits them by likelihood. To learn from a log, "

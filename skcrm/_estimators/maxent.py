@@ -118,7 +118,8 @@ class MaxEntClassifier(PenalisedPolicy):
         """
         _refuse_logs(X, y)
         with block_threads():
-            self._partial_fit_labels(X, y, sample_weight, classes)
+            problem = self._check_chunk(X, y, sample_weight, classes, scaled=False)
+            self._partial_fit_labels(problem)
         return self
 
 

@@ -97,6 +97,7 @@ class PenalisedPolicy(LinearPolicy):
         if self._starts_warm() and not cold:
             self._check_continues(problem, "warm_start=True")
             start = problem.restrict(self._stored_coef())
+            start[-1] *= problem.fit_intercept
         coef, self.n_iter_, converged = problem.minimise(
             term, rows, penalty, start, self._method()
         )
@@ -134,10 +135,10 @@ class PenalisedPolicy(LinearPolicy):
         term = Likelihood(problem.mass)
         self._minimise(problem, term, problem.rows, penalty, problem.zeros())
 
-    def _next_chunk(
+    def _check_chunk(
         self, X: Any, y: Any, sample_weight: Any, classes: Any, *, scaled: bool
-    ) -> tuple[Problem, Stream]:
-        """Check a chunk for `partial_fit`, and return it with its stream."""
+    ) -> Problem:
+        """Check the arguments of `partial_fit`."""
         self._check_parameters()
         for part in (X, y.losses if isinstance(y, Feedback) else y):
             chunks.refuse_lazy(part, "The input of partial_fit")
@@ -158,17 +159,18 @@ class PenalisedPolicy(LinearPolicy):
         )
         if is_fitted:
             self._check_continues(problem, "partial_fit")
+        return problem
+
+    def _advance_stream(self, problem: Problem) -> Stream:
         if not hasattr(self, "_stream"):
             self._stream = Stream.begin(problem, self.random_state)
-            if is_fitted:
+            if self.__sklearn_is_fitted__():
                 coef = self._stored_coef()
                 Stream.resume(self._stream, self._seen, coef, self.batch_size)
-        return problem, Stream(self._stream, problem, self._stochastic)
+        return Stream(self._stream, problem, self._stochastic)
 
-    def _partial_fit_labels(
-        self, X: Any, y: Any, sample_weight: Any, classes: Any
-    ) -> None:
-        problem, stream = self._next_chunk(X, y, sample_weight, classes, scaled=False)
+    def _partial_fit_labels(self, problem: Problem) -> None:
+        stream = self._advance_stream(problem)
         stream.follow_labels(self._penalty(1 / stream.n_rows, problem.units))
         self._store_stream(problem, stream)
 

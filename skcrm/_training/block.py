@@ -71,6 +71,11 @@ class Block:
             return np.broadcast_to(1.0, len(self)) if given is None else given
         return self.repeats * self.row_weight
 
+    @property
+    def entry_mass(self) -> Array:
+        """`mass` for each row of the features."""
+        return np.ascontiguousarray(self.space.per_entry(self.mass)[:, 0])
+
     def scores(self, coef: Array) -> Array:
         """Return a new array of scores. `coef` has the features' dtype."""
         X, weights = self.features, coef[:-1]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._training.geometry import Geometry
 from skcrm._training.penalties import Penalty
-from skcrm._training.summary import Geometry
 
 
 class Coordinates:

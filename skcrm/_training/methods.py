@@ -9,12 +9,12 @@ from skcrm._base.typing import Array
 from skcrm._training.batches import mini_batches
 from skcrm._training.block import Block
 from skcrm._training.coordinates import Coordinates
+from skcrm._training.geometry import Geometry
 from skcrm._training.objective import Objective
 from skcrm._training.penalties import Penalty
 from skcrm._training.rows import LocalRows
 from skcrm._training.solvers import Solution, is_small_gain, lbfgs, report
 from skcrm._training.solvers.adagrad import AdaGrad
-from skcrm._training.summary import Geometry
 
 # The stochastic method judges its progress over so many epochs and steps.
 _LEAST_EPOCHS = 3
@@ -85,12 +85,13 @@ class Stochastic(_Limits):
         fit_intercept: bool,
     ) -> Solution:
         """Return the best epoch's coefficients, once further epochs gain too little."""
+        spans = geometry.high - geometry.low
         state = AdaGrad(
             start.copy(),
             AdaGrad.initial_squares(start.shape),
             # Centring makes every batch touch a column, so rare ones stay as they are.
             geometry.dense_centre(fit_intercept),
-            np.where(geometry.varies, geometry.span, 1 + np.abs(geometry.centre)),
+            np.where(geometry.varies, spans, 1 + np.abs(geometry.centre)),
             fit_intercept,
         )
         n_batches = -(-len(_in_memory(objective)) // self.batch_size)

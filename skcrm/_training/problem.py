@@ -10,17 +10,13 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._policies import ActionSpace, Ragged
 from skcrm._training.block import Block
+from skcrm._training.geometry import Geometry
 from skcrm._training.methods import Method
 from skcrm._training.objective import Objective
 from skcrm._training.penalties import Penalty
 from skcrm._training.rows import LocalRows, Rows
 from skcrm._training.solvers import Solution
-from skcrm._training.summary import (
-    ColumnSummary,
-    Geometry,
-    LossSummary,
-    count_rows_and_mass,
-)
+from skcrm._training.summary import LossSummary, count_rows_and_mass
 from skcrm._training.terms import Term
 
 
@@ -56,12 +52,11 @@ class Problem:
                 numbers = np.cumsum(is_used, dtype=np.int32) - 1
                 rows = rows.transform(partial(_renumber, numbers, len(self.columns)))
         self.rows = rows
-        columns = ColumnSummary.of(rows)
         # What all of a row's candidates share cancels, be it an intercept or a shift.
         is_ragged = isinstance(space, Ragged)
         self.fit_intercept = fit_intercept and not is_ragged
         centred = fit_intercept or is_ragged
-        self.geometry = Geometry(rows, columns, centred=centred, scaled=scaled)
+        self.geometry = Geometry(rows, self.dtype, centred=centred, scaled=scaled)
         self.units = self.geometry.units[:, None]
         self.shared: dict[str, Any] = {}
 

@@ -108,7 +108,8 @@ class _Validation:
     """Fits to the folds of a problem, around the mean action or a given logger."""
 
     def __init__(self, problem: Problem, folds: Array, logger: Array | None) -> None:
-        whole = problem.whole
+        # One far value would decide a squared error.
+        whole = problem.geometry.clip(problem.whole)
         indicators = whole.space.indicators(whole.codes)
         entry_mass = whole.space.per_entry(whole.mass)
         mean_action = (entry_mass * indicators).sum(axis=0) / problem.mass

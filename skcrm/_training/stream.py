@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from skcrm._base.typing import Array, Seed
+from skcrm._training.columns import differ
 from skcrm._training.imitation import start_penalty
 from skcrm._training.methods import Stochastic
 from skcrm._training.objective import Objective
@@ -44,12 +45,14 @@ class Stream:
         state["n_rows"] += problem.n_rows
         state["mass"] += problem.mass
         self.n_rows, self.mass = state["n_rows"], state["mass"]
+        for arrays in (state["start"], state["policy"]):
+            # A model loaded as a memory map holds read-only arrays.
+            arrays.update({k: np.require(a, None, "W") for k, a in arrays.items()})
+        old_units = self._measure_columns()
         state["low"] = np.minimum(state["low"], problem.geometry.low)
         state["high"] = np.maximum(state["high"], problem.geometry.high)
-        span = state["high"] - state["low"]
-        # A column that has not varied yet is measured by its size.
-        size = np.where(span > 0, span, np.abs(state["high"]))
-        self.units = np.where(size > 0, size, 1)[:, None]
+        self.units = self._measure_columns()
+        self._follow_columns(old_units)
 
     @staticmethod
     def begin(problem: Problem, random_state: Seed) -> dict[str, Any]:
@@ -58,8 +61,8 @@ class Stream:
         return {
             "n_rows": 0.0,
             "mass": 0.0,
-            "low": np.inf,
-            "high": -np.inf,
+            "low": problem.geometry.low,
+            "high": problem.geometry.high,
             "centre": problem.geometry.dense_centre(problem.fit_intercept),
             "rng": np.random.RandomState(seed),
             "continues": False,
@@ -147,6 +150,26 @@ class Stream:
         growth = self.n_rows / n_chunk
         self._step("policy", term, rows, penalty(self.start), slopes, growth)
 
+    def _measure_columns(self) -> Array:
+        low, high = self._state["low"], self._state["high"]
+        # A column that has not varied yet is measured by its size.
+        size = np.where(differ(low, high, self._problem.dtype), high - low, abs(high))
+        return np.where(size > 0, size, 1)[:, None]
+
+    def _follow_columns(self, old_units: Array) -> None:
+        """Keep what was learned on a narrow range from being stretched over a wide."""
+        state, share = self._state, self._problem.mass / self.mass
+        centre, grown = state["centre"], np.flatnonzero(self.units > old_units)
+        # As the standard deviation would grow, so that one late outlier does little.
+        ratios = self.units[grown] / old_units[grown]
+        growth = np.hypot(np.sqrt(1 - share), np.sqrt(share) * ratios)
+        for name in () if state["continues"] else ("start", "policy"):
+            coef = state[name]["coef"]
+            coef[-1] += centre[grown] @ (coef[grown] * (1 - 1 / growth))
+            coef[grown] /= growth
+        drift = np.where(centre != 0, self._problem.geometry.centre - centre, 0)
+        state["centre"] = centre + share * drift
+
     def _step(
         self,
         name: str,
@@ -156,13 +179,9 @@ class Stream:
         slopes: Any,
         growth: float = 1.0,
     ) -> None:
-        problem, arrays = self._problem, self._state[name]
-        # A model loaded as a memory map holds read-only arrays.
-        arrays.update(
-            {key: np.require(a, requirements="W") for key, a in arrays.items()}
-        )
+        problem = self._problem
         solver = AdaGrad(
-            **arrays,
+            **self._state[name],
             centre=self._state["centre"],
             span=self.units[:, 0],
             fit_intercept=problem.fit_intercept,
