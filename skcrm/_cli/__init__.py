@@ -7,21 +7,18 @@ Each module has ``add_parser(subparsers)``, which sets ``run(args)`` as a defaul
 import argparse
 import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import skcrm
 from skcrm._cli import check, evaluate, learn, predict, reproduce
+from skcrm._cli.flags import in_flags
 from skcrm._cli.output import one_line, say
 
 _COMMANDS = (check, learn, evaluate, predict, reproduce)
-_ARGUMENT = re.compile(
-    r"(?<= )(action|propensity|loss|reward|features|categorical|decimal|encoding"
-    r'|n_actions|on_error)=("?)'
-)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, args)
             status = args.run(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:
@@ -51,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (ValueError, OSError, ImportError, MemoryError) as error:
-        say(f"skcrm: error: {_in_flags(_describe(error))}")
+        say(f"skcrm: error: {in_flags(_describe(error), args)}")
         return 2
     return status
 
@@ -77,15 +74,7 @@ def _describe(error: Exception) -> str:
     return str(error)
 
 
-def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    say(f"skcrm: warning: {_in_flags(str(message))}")
-
-
-def _in_flags(message: str) -> str:
-    """Reword a remedy that names a reader's argument, so that it names the flag."""
-    message = message.replace("adf=True", "--format cb_adf")
-    message = message.replace("adf=False", "--format cb")
-    return _ARGUMENT.sub(
-        lambda found: f"--{found[1].replace('_', '-')}{' ' * bool(found[2])}{found[2]}",
-        message,
-    )
+def _show_warning(
+    args: argparse.Namespace, message: Warning | str, *where: Any, **more: Any
+) -> None:
+    say(f"skcrm: warning: {in_flags(str(message), args)}")

@@ -1,6 +1,7 @@
 """The flags that say how to read a file, shared by the subcommands."""
 
 import argparse
+import re
 from typing import Any
 
 LOG_HELP = "a CSV, TSV, Parquet, JSON Lines, VW or DSJSON file, compressed or not"
@@ -11,6 +12,12 @@ _FOR_TABLES = (
     *("decimal", "encoding", "time", "group"),
 )
 _FOR_VW = ("n_bits", "n_actions", "on_error")
+_QUOTED_OR_ARGUMENT = re.compile(
+    r"""(?<!\w)(?P<quote>['"])(\\.|[^\\])*?(?P=quote)"""
+    r"|(?P<verb>[Pp]ass )?adf=(?P<adf>True|False)"
+    r"|(?<= )(?P<name>action|propensity|loss|reward|features|categorical|decimal"
+    r'|encoding|n_actions|on_error)=(?P<value>"[^"]*")?(?!\w)'
+)
 
 
 def add_role_flags(parser: argparse.ArgumentParser, note: str) -> None:
@@ -89,3 +96,19 @@ def refuse_idle_flags(args: argparse.Namespace, kind: str) -> None:
                 f"--{name.replace('_', '-')} does not apply to {args.log}, whose "
                 f"format is {kind}. Leave the flag out."
             )
+
+
+def in_flags(message: str, args: argparse.Namespace) -> str:
+    """Reword a remedy that names a reader's argument. Quoted data stays as it is."""
+
+    def reword(found: re.Match[str]) -> str:
+        if found["adf"]:
+            kind = "cb_adf" if found["adf"] == "True" else "cb"
+            if "format" not in args:  # A saved model has settled it.
+                return f"use a model that learned from a {kind} file"
+            return f"{found['verb'] or ''}--format {kind}"
+        if found["name"]:
+            return f"--{found['name'].replace('_', '-')} {found['value'] or ''}".strip()
+        return found[0]
+
+    return _QUOTED_OR_ARGUMENT.sub(reword, message)

@@ -213,6 +213,7 @@ def _read_known_table(
         is_text[action[0]] = recipe["action_is_text"]
     reader = TableReader(roles, features=names, is_text=is_text, decimal=args.decimal)
     reader.columns.decimal.earlier = recipe.get("decimal")
+    reader.columns.remedy = "Correct it: the model learned this column as numbers."
     wanted = roles.names + names
     sheets = read_sheets(args.log, wanted, args.encoding, size, keep_empty=not feedback)
     for sheet in sheets:

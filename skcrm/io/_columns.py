@@ -25,6 +25,9 @@ class ColumnReader:
     def __init__(self, decimal: DecimalMark, is_text: dict[str, bool]) -> None:
         self.decimal = decimal
         self.is_text = is_text
+        self.remedy = (
+            "Correct it or, if the column holds categories, name it in categorical=."
+        )
 
     def outcome(self, sheet: Sheet, position: int) -> Array:
         """Return a column that must have a number in every row."""
@@ -124,7 +127,7 @@ class ColumnReader:
             row,
             name,
             f"{_quote(cells, row)} is not {expected}, unlike the rest of the column. "
-            "Correct it or, if the column holds categories, name it in categorical=.",
+            f"{self.remedy}",
         )
 
 

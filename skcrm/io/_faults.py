@@ -80,4 +80,5 @@ def show(value: object) -> str:
     if isinstance(value, bytes):
         value = value[:200].decode(errors="replace")
     text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    closing = text[-1] if isinstance(value, str) else ""
+    return text if len(text) <= 60 else f"{text[:56]}...{closing}"

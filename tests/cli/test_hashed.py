@@ -62,6 +62,8 @@ def test_a_log_needs_no_column_flags(skcrm, tmp_path, kind, contexts, served):
     if kind == "cb":
         new.write_text("1 | night")
         skcrm("predict", model, new).assert_refused("learn it with --n-actions")
+        new.write_text("shared | night\n| tea")
+        skcrm("predict", model, new).assert_refused("learned from a cb_adf file")
 
 
 def test_damaged_rows_stop_the_command_or_are_counted(skcrm, tmp_path):

@@ -83,3 +83,7 @@ def test_boolean_actions_match_in_any_format(skcrm, tmp_path):
         make_log(1, actions).to_csv(tmp_path / "later")
         found = skcrm("evaluate", tmp_path / "m", tmp_path / "later", "--json").json
         assert found["comparison"]["verdict"] == "better"
+
+
+def test_a_remedy_names_no_flag_that_the_command_lacks(run):
+    run("predict", "income\n1\nunknown\n").assert_refused("learned this column as")

@@ -242,6 +242,17 @@ def test_remedies_name_flags_that_work(skcrm, tmp_path):
     assert skcrm("check", path, *ROLES, *flags).json["log"]["categories"] == ["rooms"]
 
 
+@pytest.mark.parametrize(
+    "cell", ["utm action=buy", "it's loss= adf=True", "a loss= " + "long " * 20]
+)
+def test_quoted_data_is_not_reworded(skcrm, tmp_path, cell):
+    path = tmp_path / "log.csv"
+    path.write_text(f"age,offer,sale,p\n1,a,0,1\n2,b,0,1\n{cell},a,0,1\n")
+    result = skcrm("check", path, *ROLES)
+    result.assert_refused(cell[:40])
+    result.assert_refused("name it in --categorical.")
+
+
 @needs_data
 @pytest.mark.parametrize("logger", ["random", "bts"])
 def test_open_bandit_is_too_small_for_a_verdict(skcrm, tmp_path, logger):
