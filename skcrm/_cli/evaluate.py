@@ -12,6 +12,7 @@ from skcrm._cli.logs import read_like
 from skcrm._cli.models import MODEL_HELP, begins_with_own_log, load_model
 from skcrm._cli.output import add_json_flag, print_result
 from skcrm.evaluation import Comparison, compare
+from skcrm.evaluation._summary import NoOverlapError
 from skcrm.exceptions import OverlapWarning
 
 
@@ -62,9 +63,7 @@ def judge(model: Any, X: Any, feedback: Any, **settings: Any) -> Comparison:
     with warnings.catch_warnings(action="ignore", category=OverlapWarning):
         try:
             return compare(model, X, feedback, **settings)
-        except ValueError as error:
-            if not str(error).startswith("No overlap"):
-                raise
+        except NoOverlapError as error:
             # The library's remedies are settings that the commands do not have.
             raise ValueError(
                 "No overlap: the policy almost never takes the actions of the "

@@ -87,6 +87,12 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def check_n_jobs(n_jobs: int | None) -> None:
+    """Refuse a count of workers before any long work."""
+    if n_jobs == 0:
+        raise ValueError("--n-jobs must not be 0. Pass 1 or more, or -1 for all cores.")
+
+
 def refuse_idle_flags(args: argparse.Namespace, kind: str) -> None:
     """Refuse a flag that would do nothing for this kind of file."""
     idle = {"table": _FOR_VW, "cb": _FOR_TABLES, "vw": _FOR_TABLES}

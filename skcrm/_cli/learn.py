@@ -111,8 +111,7 @@ def run(args: argparse.Namespace) -> None:
 def _check_flags(args: argparse.Namespace) -> None:
     check_number("--holdout", args.holdout, 0, 1, brackets="()")
     check_number("--seed", args.seed, 0, 2**32, integer=True)
-    if args.n_jobs == 0:
-        raise ValueError("--n-jobs must not be 0. Pass 1 or more, or -1 for all cores.")
+    flags.check_n_jobs(args.n_jobs)
     check_target(args.output, args.log)
     check_target(args.report, args.log, args.output)
     if args.report:

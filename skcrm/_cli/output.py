@@ -51,7 +51,7 @@ def check_target(target: Path | None, *others: Path | None) -> None:
         raise ValueError(f"{target} is not a regular file. Name a file to write.")
     if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
         raise ValueError(
-            f"Cannot write {target}: the folder {target.parent} is missing or "
+            f"Cannot write {target}: the folder {target.parent} does not exist or is "
             "read-only. Create it, or choose another."
         )
 

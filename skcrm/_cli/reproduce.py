@@ -1,7 +1,6 @@
 """``skcrm reproduce``: the paper's experiments."""
 
 import argparse
-import sys
 from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import Any
 from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_number, check_option
 from skcrm._base.progress import progress
+from skcrm._cli.flags import check_n_jobs
+from skcrm._cli.output import check_target, say
 from skcrm._experiments import replay
 from skcrm._experiments.protocol import CRF, Outcome, run_once, run_skyline
 from skcrm._experiments.sets import LabelledSet, load_sets
@@ -87,8 +88,7 @@ def run(args: argparse.Namespace) -> int:
     runs = (1 if is_quick else _PAPER_RUNS) if args.runs is None else args.runs
     check_number("--runs", runs, 1, integer=True)
     check_number("--max-replays", args.max_replays, 1, integer=True)
-    if args.n_jobs == 0:
-        raise ValueError("--n-jobs cannot be 0. Pass a number of workers, or -1.")
+    check_n_jobs(args.n_jobs)
     needs_figure = args.figure is not None or _FIGURE in (args.only or ())
     sets = list(load_sets(args.dataset, args.data))
     if needs_figure:
@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
         if needs_figure or (_FIGURE in parts and is_short):
             _make_figure(data, args)
         elif _FIGURE in parts:
-            _note(f"{data.name} is large, so Figure 1 is made only with --figure FILE.")
+            say(f"{data.name} is large, so Figure 1 is made only with --figure FILE.")
     return 0
 
 
@@ -139,8 +139,7 @@ def _check_figure(path: Path | None, n_sets: int) -> None:
         return
     if n_sets > 1:
         raise ValueError("--figure holds one set's picture. Pick one with --dataset.")
-    if not path.parent.is_dir():
-        raise ValueError(f"--figure: the folder {path.parent} does not exist.")
+    check_target(path)
     endings = [f".{ending}" for ending in canvas.get_supported_filetypes()]
     check_option("The ending of --figure", path.suffix.lower(), endings)
 
@@ -151,12 +150,8 @@ def _make_figure(data: LabelledSet, args: argparse.Namespace) -> None:
     curve = dict(progress(steps, total=len(counts), description="Figure 1"))
     print(replay.write_replays(curve), end="\n\n", flush=True)
     if find_spec("matplotlib") is None:
-        _note('For the picture, run in a clone of skcrm: pip install ".[plot]"')
+        say('For the picture, run in a clone of skcrm: pip install ".[plot]"')
         return
     path = args.figure or Path(f"replay_{data.name.replace(' ', '_')}.png")
     replay.draw_replays(curve, run_skyline(data), data.name, path)
-    _note(f"Saved {path}.")
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr)
+    say(f"Saved {path}.")

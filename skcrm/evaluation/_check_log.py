@@ -10,6 +10,7 @@ from skcrm._logs import Feedback
 from skcrm._logs.chunks import is_chunked
 from skcrm._logs.columns import check_same_length
 from skcrm._logs.rows import count_rows
+from skcrm._risks.effective_size import effective_size
 from skcrm.evaluation._action_counts import count_actions
 from skcrm.evaluation._agreement import measure_agreement
 from skcrm.evaluation._report import Report
@@ -120,7 +121,7 @@ def check_log(X: Any, feedback: Feedback, *, classes: Any = None) -> LogReport:
         actions.codes, p, mass, actions.offered, actions.is_complete
     )
     weights = mass * (p.min() / p)
-    effective = float(weights.sum() ** 2 / (weights @ weights))
+    effective = effective_size(weights.sum(), weights @ weights)
     n_signal = n_rows - int(np.unique(losses, return_counts=True)[1].max())
     certain = float(np.average(p > _CERTAIN, weights=mass))
     never = tuple(k for k, count in actions.counts.items() if count == 0)

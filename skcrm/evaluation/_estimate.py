@@ -10,7 +10,7 @@ from skcrm.evaluation._bounds import IntervalRule
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._methods import Method, check_method
 from skcrm.evaluation._risk_estimate import RiskEstimate, alarms, describe, warn
-from skcrm.evaluation._summary import no_overlap_message, summarise
+from skcrm.evaluation._summary import NoOverlapError, no_overlap_message, summarise
 from skcrm.evaluation._weighing import weigh
 
 
@@ -142,7 +142,7 @@ def judge(
     """Gather the evidence on a policy, or raise if the log has none."""
     summary = summarise(blocks)
     if not summary.has_overlap:
-        raise ValueError(no_overlap_message(summary, name))
+        raise NoOverlapError(no_overlap_message(summary, name))
     # The logger's own risk is the mean loss, which needs no model and no threshold.
     method = Method("snips") if policy is None else method
     return Evidence.gather(blocks, summary, method, loss_range)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._risks.effective_size import effective_size
 from skcrm._risks.ips import ips_terms
 from skcrm._risks.ratio import bessel_factor, ratio_estimate, ratio_sums
 from skcrm.evaluation._blocks import Blocks, Rows
@@ -16,6 +17,10 @@ _LEAST_MEAN_WEIGHT = 1e-3
 _LEAST_ROWS_TO_COLLAPSE = 10
 # Propensities rounded to five digits move the mean weight by less than this.
 _ROUNDING = 1e-4
+
+
+class NoOverlapError(ValueError):
+    """The log cannot judge a policy."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ def summarise(blocks: Blocks) -> Summary:
         mean_loss=total_loss / n_decisions,
         mean_weight=mean_weight,
         mean_weight_error=error * bessel_factor(n_rows),
-        effective_sample_size=total**2 / squares if squares else 0.0,
+        effective_sample_size=effective_size(total, squares),
         min_weight=-w_low,
         max_weight=w_high,
         min_loss=-low,

@@ -212,7 +212,7 @@ def test_multilabel_actions_in_parquet_with_groups(skcrm, tmp_path):
         ("check LOG ROLES --features colour sale", "named twice"),
         ("check LOG ROLES --features colour --categorical userId", "in both"),
         ("check LOG ROLES --decimal ,", "decimal comma"),
-        ("learn LOG ROLES -o absent/m", "folder absent is missing"),
+        ("learn LOG ROLES -o absent/m", "folder absent does not exist"),
         ("learn LOG ROLES -o LOG", "named twice"),
         ("learn LOG ROLES -o m --holdout 25", "--holdout must be"),
         ("learn LOG ROLES -o m --time colour", "is not a time"),
