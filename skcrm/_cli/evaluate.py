@@ -11,9 +11,8 @@ from skcrm._cli.features import Unseen
 from skcrm._cli.logs import read_like
 from skcrm._cli.models import MODEL_HELP, begins_with_own_log, load_model
 from skcrm._cli.output import add_json_flag, print_result
-from skcrm.evaluation import Comparison, compare
-from skcrm.evaluation._summary import NoOverlapError
-from skcrm.exceptions import OverlapWarning
+from skcrm._cli.verdict import explain_risk, judge
+from skcrm.io._header import matches
 
 
 def add_parser(subparsers: Any) -> None:
@@ -51,28 +50,19 @@ def run(args: argparse.Namespace) -> None:
     unseen = Unseen(model, recipe)
     unseen.add(log.X)
     fields = {"log": log.fields(), "unseen": unseen.report()}
-    result = judge(model, log.X, feedback, greedy=args.greedy)
+    result = judge(
+        model, log.X, feedback, _known_losses(args, recipe), greedy=args.greedy
+    )
     fields["unknown_actions"] = report_unknown(log.X, feedback.actions, model.classes_)
     fields["comparison"] = result.to_dict()
     is_reward = args.reward or (recipe.get("reward") and not args.loss)
     print_result(args.json, fields, [repr(result), *explain_risk(bool(is_reward))])
 
 
-def judge(model: Any, X: Any, feedback: Any, **settings: Any) -> Comparison:
-    """Compare with the logger. The result's notes say what a warning would."""
-    with warnings.catch_warnings(action="ignore", category=OverlapWarning):
-        try:
-            return compare(model, X, feedback, **settings)
-        except NoOverlapError as error:
-            # The library's remedies are settings that the commands do not have.
-            raise ValueError(
-                "No overlap: the policy almost never takes the actions of the "
-                f"{len(feedback):,} rows that should judge it. Log more rows, with "
-                "more exploration, and name the actions alike throughout."
-            ) from error
-
-
-def explain_risk(is_reward: bool) -> list[str]:
-    """Say what a verdict's figures are."""
-    risk = "minus the mean reward" if is_reward else "the mean loss"
-    return [f"Risk is {risk}: lower is better. The baseline is the logger."]
+def _known_losses(args: argparse.Namespace, recipe: dict[str, Any]) -> list[float]:
+    """Return the ends of the training log's losses, if the outcome is the same."""
+    for role in ("loss", "reward"):
+        name = getattr(args, role)
+        if name and not matches(name, [recipe[role] or ""]):
+            return []
+    return recipe.get("loss_range", [])

@@ -11,13 +11,13 @@ from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array
 from skcrm._cli import flags
-from skcrm._cli.evaluate import explain_risk, judge
 from skcrm._cli.features import Unseen, make_encoder
 from skcrm._cli.holdout import hold_out
 from skcrm._cli.logs import Log, read_new_log
 from skcrm._cli.models import save_model
 from skcrm._cli.output import add_json_flag, check_target, print_result, say
 from skcrm._cli.page import write_page
+from skcrm._cli.verdict import explain_risk, judge
 from skcrm._estimators.crm_cv import CRMClassifierCV
 from skcrm._logs.rows import take_rows
 from skcrm.evaluation import check_log
@@ -86,9 +86,8 @@ def run(args: argparse.Namespace) -> None:
     X, feedback = take_rows(log.X, test), log.feedback[test]
     unseen = Unseen(model, log.recipe)
     unseen.add(X)
-    # The held-out rows alone may lack a rare outcome.
-    losses = report.min_loss, report.max_loss
-    result = judge(model, X, feedback, loss_range=losses if np.ptp(losses) else None)
+    log.recipe["loss_range"] = [report.min_loss, report.max_loss]
+    result = judge(model, X, feedback, log.recipe["loss_range"])
     learner = " ".join(repr(model["policy"]).split())
     lines = [*log.describe(), _describe_split(args, len(test)), f"Learner: {learner}"]
     remarks = explain_risk(args.reward is not None)

@@ -9,6 +9,7 @@ from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._report import Report, format_interval
 from skcrm.exceptions import OverlapWarning
 
+RANGE_REMEDY = "Pass loss_range=(lowest, highest), such as (-1, 0) for clicks."
 _FEW_EFFECTIVE_ROWS = 10
 
 
@@ -119,7 +120,7 @@ def alarms(evidence: Evidence, bounds: Bounds) -> list[str]:
     if evidence.low == evidence.high:
         found.append(
             f"Every logged loss is {evidence.low:g}, so nothing bounds the interval. "
-            "Pass loss_range=(lowest, highest), such as (-1, 0) for clicks."
+            f"{RANGE_REMEDY}"
         )
     mean = f"The mean weight is {summary.mean_weight:.4g}, too far"
     if summary.lacks_weight:

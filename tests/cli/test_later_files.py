@@ -87,3 +87,16 @@ def test_boolean_actions_match_in_any_format(skcrm, tmp_path):
 
 def test_a_remedy_names_no_flag_that_the_command_lacks(run):
     run("predict", "income\n1\nunknown\n").assert_refused("learned this column as")
+
+
+def test_the_training_log_bounds_the_losses_of_the_same_outcome(run):
+    later = make_log(1).assign(sale=0, cost=0)
+    for flags in [(), ("--reward", "Sale")]:
+        found = run("evaluate", later, *flags, "--json").json["comparison"]["policy"]
+        assert -1 < found["lower"] < 0
+    for flags in [("--reward", "cost"), ("--loss", "sale")]:
+        result = run("evaluate", later, *flags, "--json")
+        assert result.json["comparison"]["lower"] is None
+        assert "Log more rows" in result.out and "loss_range=" not in result.out
+    found = run("evaluate", later.assign(sale=5), "--json").json["comparison"]["policy"]
+    assert found["lower"] <= -5 < found["upper"] < 0
