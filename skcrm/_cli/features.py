@@ -80,10 +80,11 @@ class Unseen:
     """Counts the categories that a model never saw, and reports them at the end."""
 
     def __init__(self, model: Any, recipe: dict[str, Any]) -> None:
-        self.known = {}
+        self.known, self.rare = {}, {}
         if names := recipe.get("categories"):
             encoder = model["encoder"].named_transformers_["categories"]
             self.known = dict(zip(names, encoder.categories_, strict=True))
+            self.rare = dict(zip(names, encoder.infrequent_categories_, strict=True))
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         # The encoder's own warning names neither the column nor the value. The
         # filter ends with the command.
@@ -99,10 +100,12 @@ class Unseen:
     def report(self) -> dict[str, dict[str, int]]:
         """Warn once a column, and return the counts of its values."""
         for name, counts in self.counts.items():
+            has_rare = self.rare[name] is not None
+            fate = "one of the rarest categories" if has_rare else "no known category"
             warnings.warn(
                 f"Column {show(name)} has values that the model did not learn from, "
                 f"in {counts.total():,} of the rows: {list_commonest(counts)}. They "
-                "count as no known category.",
+                f"count as {fate}.",
                 stacklevel=2,
             )
         return {name: dict(counts) for name, counts in self.counts.items()}

@@ -50,7 +50,8 @@ def read_vw(
         an action. Without them, a linear policy cannot use the shared features.
     adf : bool, default=None
         Whether a row is a block of lines (``--cb_adf``) or one line (``--cb``). By
-        default the content tells.
+        default the content tells; one run of lines with no label and no ``shared``
+        line is taken as ``--cb``.
     n_actions : int, default=None
         For ``--cb`` files that list the available actions: how many actions exist.
         By default the largest number in the file. If given, `X` is always

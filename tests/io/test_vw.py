@@ -230,3 +230,9 @@ def test_a_cut_archive_is_an_error_even_when_skipping(save):
 def test_bad_settings_are_refused_before_reading(setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
         read_vw("absent", **{"chunk_size": 5, **setting})
+
+
+def test_one_run_of_bare_lines_is_a_row_a_line(save):
+    path = save("|a x\n|a y\n|a z")
+    assert read_vw(path, feedback=False)[0].shape[0] == 3
+    assert read_vw(path, feedback=False, adf=True)[0].counts.tolist() == [3]
