@@ -18,7 +18,8 @@ def hold_out(args: argparse.Namespace, log: Log) -> tuple[Array, Array | None]:
     rng = np.random.default_rng(args.seed)
     groups = None
     if args.time:
-        order = read_times(log, args.time, _filled(log, args.time))
+        cells = _filled(log, args.time)
+        order = read_times(log.sheet, args.time, cells, log.decimal or ".")
     elif args.group:
         groups = _filled(log, args.group).dictionary_encode().indices.to_numpy()
         order = rng.permutation(groups.max() + 1)[groups]

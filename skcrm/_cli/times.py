@@ -7,9 +7,9 @@ import numpy as np
 
 from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
-from skcrm._cli.logs import Log
 from skcrm.io import _cells
 from skcrm.io._faults import show
+from skcrm.io._sheets import Sheet
 
 _MONTH, _YEAR = r"(?P<month>0?[1-9]|1[0-2])", r"(?P<year>(?:19|20)\d\d)"
 _MONTHLY = (f"^{_MONTH}[-/.,]{_YEAR}$", f"^{_YEAR}[.,]{_MONTH}$")
@@ -18,20 +18,20 @@ _SHORT_DATE = r"^(\d\d)([-/. ](?:\d\d?|[A-Za-z]{3})[-/. ])(\d\d?)\b"
 _DECADE = np.timedelta64(3653, "D")
 
 
-def read_times(log: Log, name: str, cells: Any) -> Array:
+def read_times(sheet: Sheet, name: str, cells: Any, decimal: str) -> Array:
     """Return numbers that rise with time."""
     texts = cells.to_pandas()
 
     def refuse(is_bad: Any, problem: str) -> NoReturn:
         row = int(is_bad.argmax())
         remedy = "Write times as 2024-01-31 14:05, or as numbers."
-        log.sheet.refuse(row, name, f"{show(texts[row])} {problem}. {remedy}")
+        sheet.refuse(row, name, f"{show(texts[row])} {problem}. {remedy}")
 
     for form in _MONTHLY:
         if _cells.has(cells, form).all():
             parts = texts.str.extract(form).astype(int)
             return (12 * parts["year"] + parts["month"]).to_numpy()
-    numbers = _cells.read_numbers(cells, log.decimal or ".").values
+    numbers = _cells.read_numbers(cells, decimal).values
     if np.isfinite(numbers).all():
         # As numbers, 31012024 and 31.01 would come after 01022024 and 01.02.
         is_date = _cells.has(cells, r"^0\d[.,]") | _cells.has(cells, _YEAR_LAST).all()
