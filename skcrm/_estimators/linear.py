@@ -96,7 +96,11 @@ class LinearPolicy(ClassifierMixin, BaseEstimator):
         return self._apply(lambda space, scores: space.log_probability_table(scores), X)
 
     def sample(
-        self, X: Any, *, epsilon: float = 0.0, random_state: Seed = None
+        self,
+        X: Any,
+        *,
+        epsilon: float = 0.0,
+        random_state: Seed | np.random.Generator = None,
     ) -> tuple[Array, Array]:
         """Draw an action for each row, with the propensity to log beside it.
 
@@ -106,8 +110,9 @@ class LinearPolicy(ClassifierMixin, BaseEstimator):
             The contexts.
         epsilon : float, default=0.0
             The chance of a uniform draw, label by label for multilabel actions.
-        random_state : int, RandomState instance or None, default=None
-            Seeds the draws.
+        random_state : int, RandomState, Generator or None, default=None
+            Seeds the draws. The same integer repeats them, which makes the
+            propensities false over several calls: when serving, leave it None.
 
         Returns
         -------

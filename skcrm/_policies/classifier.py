@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
 from skcrm._base.parameters import check_number
@@ -37,7 +38,11 @@ def action_probability(policy: Any, X: Any, actions: Any) -> Array:
 
 
 def sample_actions(
-    policy: Any, X: Any, *, epsilon: float = 0.0, random_state: Seed = None
+    policy: Any,
+    X: Any,
+    *,
+    epsilon: float = 0.0,
+    random_state: Seed | np.random.Generator = None,
 ) -> tuple[Array, Array]:
     """Draw an action for each row, with the propensity to log beside it.
 
@@ -49,8 +54,9 @@ def sample_actions(
         The contexts.
     epsilon : float, default=0.0
         The chance of a uniform draw, label by label for multilabel actions.
-    random_state : int, RandomState instance or None, default=None
-        Seeds the draws.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the draws. The same integer repeats them, which makes the
+        propensities false over several calls: when serving, leave it None.
 
     Returns
     -------
@@ -60,7 +66,9 @@ def sample_actions(
         Their probabilities under the distribution sampled, exploration included.
     """
     check_number("epsilon", epsilon, 0, 1, brackets="[]")
-    space, probabilities = policy_distribution(policy, X)
+    if isinstance(random_state, np.random.Generator):
+        random_state = np.random.RandomState(random_state.bit_generator)
+    space, probabilities = policy_distribution(*_at_the_candidates(policy, X))
     probabilities = (1 - epsilon) * probabilities + epsilon * space.uniform()
     codes = space.sample(probabilities, check_random_state(random_state))
     propensities = space.probability_of(probabilities, codes)
@@ -91,6 +99,22 @@ def policy_distribution(
             space = Multiclass(np.concatenate([space.classes, unknown]))
             probabilities = np.pad(probabilities, [(0, 0), (0, unknown.size)])
     return space, probabilities
+
+
+def _at_the_candidates(policy: Any, X: Any) -> tuple[Any, Any]:
+    """Run a pipeline up to its learner, if only that sees which actions are offered."""
+    step, before = policy, []
+    while isinstance(step, Pipeline) or hasattr(step, "best_estimator_"):
+        if isinstance(step, Pipeline):
+            before += step.steps[:-1]
+            step = step[-1]
+        else:
+            step = step.best_estimator_
+    if getattr(step, "action_space_", None) != "candidates":
+        return policy, X
+    for _, transformer in before:
+        X = X if transformer in (None, "passthrough") else transformer.transform(X)
+    return step, X
 
 
 def _from_predict(policy: Any, X: Any) -> tuple[ActionSpace, Array]:

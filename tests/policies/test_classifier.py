@@ -12,7 +12,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 
-from skcrm import Candidates, MaxEntClassifier, action_probability, sample_actions
+from skcrm import (
+    Candidates,
+    MaxEntClassifier,
+    NormPOEMClassifier,
+    action_probability,
+    sample_actions,
+)
 from tests.estimators.logs import SPACES, make_log
 
 FOREST = RandomForestClassifier(3, min_samples_leaf=20, random_state=0)
@@ -101,3 +107,23 @@ def test_what_is_no_policy_is_refused():
     policy.predict_proba = policy.decision_function
     with pytest.raises(ValueError, match="add up to 1"):
         sample_actions(policy, log.X)
+
+
+def test_a_pipeline_that_builds_candidates_explores_only_those_on_offer():
+    log = make_log()
+    build = FunctionTransformer(
+        lambda Z: Candidates.from_context(Z[:, :4], available=Z[:, 4:] > 0)
+    )
+    Z = np.column_stack([log.X, np.ones((300, 3))])
+    policy = make_pipeline(build, NormPOEMClassifier()).fit(Z, log.feedback)
+    Z[:, -1] = 0
+    actions, propensities = sample_actions(policy, Z, epsilon=1, random_state=0)
+    assert set(actions) == {0, 1}
+    assert set(propensities) == {0.5}
+
+
+def test_a_shared_generator_gives_fresh_draws():
+    log, rng = make_log(), np.random.default_rng(0)
+    policy = NormPOEMClassifier().fit(*log[:4])
+    draws = [policy.sample(log.X[:1], epsilon=1, random_state=rng) for _ in range(30)]
+    assert {actions[0] for actions, _ in draws} == {0, 1, 2}
