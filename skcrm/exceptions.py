@@ -12,5 +12,5 @@ class OverlapWarning(UserWarning):
 
     The causes are propensity overfitting (a mean importance weight far from 1),
     collapse (nearly all weight on one row), too few effective rows, and a log that
-    offers nothing to compare.
+    offers nothing to compare or is likely to be misread.
     """

@@ -47,6 +47,13 @@ def entrants(problem: Problem, seed: int) -> list[Entrant]:
     ]
 
 
+def inner_folds(problem: Problem, groups: Array | None, seed: int) -> Array:
+    """Return the loss model's folds, by groups if there are enough of them."""
+    if groups is not None and len(set(groups)) < N_FOLDS:
+        groups = None
+    return cross_fitting_folds(problem.whole, groups, np.random.RandomState(seed))
+
+
 def run_fold(
     problem: Problem,
     field: list[Entrant],
@@ -62,10 +69,7 @@ def run_fold(
     train, test = split
     with block_threads():
         part, logger = problem.subset(train), problem.shared["logger"]
-        if groups is not None:
-            # A few large groups may leave too few for folds within this fold.
-            groups = groups[train] if len(set(groups[train])) >= N_FOLDS else None
-        folds = cross_fitting_folds(part.whole, groups, np.random.RandomState(seed))
+        folds = inner_folds(part, None if groups is None else groups[train], seed)
         ridge = cross_fit_ridge(
             part, folds, logger, problem.shared["loss_model"].settings
         )

@@ -1,6 +1,5 @@
 """The fit that POEM, Norm-POEM and DR-POEM share."""
 
-import warnings
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -18,7 +17,9 @@ from skcrm._policies import ActionSpace
 from skcrm._training.block import Block
 from skcrm._training.imitation import by_gain, copy_logger, imitate_gains
 from skcrm._training.overlap import (
+    ENOUGH_ROWS,
     Overlap,
+    describe_mean_weight,
     describe_poor_overlap,
     has_left_the_log,
     measure_overlap,
@@ -30,7 +31,6 @@ from skcrm._training.rows import Rows
 from skcrm._training.summary import LossSummary
 from skcrm._training.terms.counterfactual import Counterfactual
 from skcrm._training.threads import block_threads
-from skcrm.exceptions import OverlapWarning
 
 # What alpha="auto" stands for, in units of (choices + 1) / rows.
 _TOWARD_START = 2.0
@@ -38,6 +38,10 @@ _TOWARD_ZERO = 1.0
 # After a collapse, it is raised by this factor, at most this often.
 _REFIT_FACTOR = 4
 _MOST_REFITS = 3
+_REMEDY = (
+    "Lower lam or M, raise alpha, prefer NormPOEMClassifier to POEMClassifier, or use "
+    "CRMClassifierCV."
+)
 
 
 class CounterfactualLearner(LogLearner, PenalisedPolicy):
@@ -112,8 +116,8 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
             self._note_feedback(y)
             if self._saw_feedback:
                 problem = Problem(rows, space, fit_intercept=self.fit_intercept)
-                self._fit_problem(problem)
-                self._warn_of_poor_overlap(problem)
+                overlap = self._fit_problem(problem)
+                self._warn(describe_poor_overlap(problem, overlap, _REMEDY))
             else:
                 self._fit_labels(rows, space)
                 for name in ("M_", "mean_weight_", "effective_sample_size_"):
@@ -168,7 +172,9 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
                 partial(self._risk_penalty, problem, stream.n_rows, stream.units),
             )
             self._store_stream(problem, stream)
-            self._store_overlap(problem, stream.coef)
+            overlap = self._store_overlap(problem, stream.coef)
+            if overlap.effective_sample_size >= ENOUGH_ROWS:
+                self._warn(describe_mean_weight(overlap.mean_weight, _REMEDY))
         return self
 
     def _check_parameters(self) -> None:
@@ -177,7 +183,9 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         check_number("lam", self.lam, 0)
         check_option("init", self.init, ["auto", "zeros", "logger"])
 
-    def _fit_problem(self, problem: Problem, *, may_raise_alpha: bool = False) -> None:
+    def _fit_problem(
+        self, problem: Problem, *, may_raise_alpha: bool = False
+    ) -> Overlap:
         start = self._start(problem)
         risk = self._risk(problem.n_rows, problem.mass)
         penalty = self._risk_penalty(problem, problem.n_rows, problem.units, start)
@@ -195,6 +203,7 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
                 coef = self._minimise(problem, risk, rows, penalty, start, cold=True)
                 overlap = self._store_overlap(problem, coef)
         self._seen["totals"]["losses"] = asdict(problem.losses)
+        return overlap
 
     def _prepare(self, problem: Problem) -> None:
         """Do the work on a chunk that may refuse it, before the stream takes it in."""
@@ -228,13 +237,6 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
         overlap = measure_overlap(problem, coef)
         self.mean_weight_, self.effective_sample_size_ = overlap
         return overlap
-
-    def _warn_of_poor_overlap(self, problem: Problem) -> None:
-        trouble = describe_poor_overlap(
-            problem, self.mean_weight_, self.effective_sample_size_
-        )
-        if trouble:
-            warnings.warn(trouble, OverlapWarning, stacklevel=3)
 
 
 def default_alpha(penalty: str | None, space: ActionSpace, n_rows: float) -> float:

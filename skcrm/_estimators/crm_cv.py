@@ -1,6 +1,5 @@
 """The learner that needs no settings."""
 
-import warnings
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -14,7 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from skcrm._base.parameters import check_number
 from skcrm._base.progress import progress
 from skcrm._base.typing import Array, Seed
-from skcrm._estimators.contest import Entrant, entrants, run_fold
+from skcrm._estimators.contest import Entrant, entrants, inner_folds, run_fold
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.from_log import LOG_METADATA, LogLearner
 from skcrm._estimators.inputs import check_rows, unpack_log
@@ -22,19 +21,23 @@ from skcrm._estimators.poem import NormPOEMClassifier
 from skcrm._logs.columns import check_same_length
 from skcrm._training.folds import context_folds, contexts_of
 from skcrm._training.imitation import copy_logger
-from skcrm._training.loss_model import cross_fitting_folds
 from skcrm._training.methods import FullBatch
-from skcrm._training.overlap import describe_barren_log
+from skcrm._training.overlap import (
+    Overlap,
+    describe_barren_log,
+    describe_doubtful_log,
+    describe_poor_overlap,
+)
 from skcrm._training.problem import Problem
 from skcrm._training.ridge import cross_fit_ridge
 from skcrm._training.selection import Verdict, judge
 from skcrm._training.summary import LossSummary
 from skcrm._training.threads import block_threads
-from skcrm.exceptions import OverlapWarning
 
 # How many standard errors an entrant must gain on the loss model's favourite.
 _CAUTION = 0.5
 _FEWEST_ROWS = 8
+_REMEDY = "Judge the policy on other rows, with compare, before you serve it."
 
 
 @with_shared_docs()
@@ -66,6 +69,10 @@ class CRMClassifierCV(LogLearner):
         The winner, fitted to all rows.
     best_index_ : int
         Its row in `cv_results_`.
+    best_params_ : dict
+        That row's `params`.
+    best_score_ : float
+        Minus that row's `risk`.
     cv_results_ : dict of lists and arrays
         Loads into a DataFrame, with a row for each `learner` and `params` tried. In
         the units of the loss, `risk` is `modelled_risk` plus the `correction` from the
@@ -141,17 +148,24 @@ class CRMClassifierCV(LogLearner):
             counts = np.broadcast_to(np.ravel(weights), len(y)) != 0
             with block_threads():
                 problem = Problem(rows, space)
-            self._select(problem, y, counts, groups)
-            if barren := describe_barren_log(problem):
-                warnings.warn(barren, OverlapWarning, stacklevel=2)
+            overlap = self._select(problem, y, counts, groups)
+            # With many labels the choice rests on each label's own weight, and sound
+            # winners have no overlap in the product of those.
+            self._warn(
+                describe_poor_overlap(problem, overlap, _REMEDY)
+                if space.n_choices == 1
+                else describe_barren_log(problem) or describe_doubtful_log(problem)
+            )
         else:
+            for name in ("cv_results_", "best_index_", "best_params_", "best_score_"):
+                self.__dict__.pop(name, None)
             self.best_estimator_ = NormPOEMClassifier(tol=1e-8)
             with block_threads():
                 self.best_estimator_._fit_labels(rows, space)
         self._adopt(self.best_estimator_)
         return self
 
-    def _select(self, problem: Problem, y: Any, counts: Array, groups: Any) -> None:
+    def _select(self, problem: Problem, y: Any, counts: Array, groups: Any) -> Overlap:
         if len(problem.whole) < _FEWEST_ROWS:
             raise ValueError(
                 f"Cross-validation needs at least {_FEWEST_ROWS} rows; got "
@@ -165,9 +179,7 @@ class CRMClassifierCV(LogLearner):
         splits = self._splits(problem, y, counts, groups, rng)
         groups = None if groups is None else groups[counts]
         with block_threads():
-            folds = cross_fitting_folds(
-                problem.whole, groups, np.random.RandomState(seed)
-            )
+            folds = inner_folds(problem, groups, seed)
             logger = copy_logger(problem, FullBatch())
             problem.shared["loss_model"] = cross_fit_ridge(problem, folds, logger)
         field = entrants(problem, seed)
@@ -183,12 +195,15 @@ class CRMClassifierCV(LogLearner):
         verdicts = judge(zip(*results, strict=True))
         self.cv_results_ = _tabulate(field, verdicts, problem.losses)
         self.best_index_ = int(self.cv_results_["rank"].argmin())
+        self.best_params_ = self.cv_results_["params"][self.best_index_]
+        self.best_score_ = -float(self.cv_results_["risk"][self.best_index_])
         self.best_estimator_ = clone(field[self.best_index_].learner)
         with block_threads():
             # What held in the folds may still collapse on all rows.
-            self.best_estimator_._fit_problem(problem, may_raise_alpha=True)
+            overlap = self.best_estimator_._fit_problem(problem, may_raise_alpha=True)
         if self.best_estimator_.alpha != "auto":
             self.best_estimator_.alpha = self.best_estimator_.alpha_
+        return overlap
 
     def _splits(
         self,

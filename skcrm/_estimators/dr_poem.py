@@ -138,18 +138,19 @@ class DRPOEMClassifier(CounterfactualLearner):
         return model.table if self.loss_model is None else model
 
     def _cross_fit(self, problem: Problem) -> Any:
+        rng, losses = check_random_state(self.random_state), problem.losses
+        if self.loss_model is not None:
+            whole = problem.with_all_columns()
+            folds = cross_fitting_folds(whole, None, rng)
+            baseline, effects = cross_fit_regressor(self.loss_model, whole, folds, rng)
+            return LossTable(losses.standardise(baseline), effects / losses.scale)
         if problem.whole.is_sparse and not problem.geometry.density.all():
-            # partial_fit keeps the empty columns, which the loss model need not.
+            # partial_fit keeps the empty columns, which the ridge need not.
             problem = Problem(
                 problem.rows, problem.space, fit_intercept=self.fit_intercept
             )
-        whole, rng = problem.whole, check_random_state(self.random_state)
-        folds = cross_fitting_folds(whole, None, rng)
-        if self.loss_model is None:
-            return cross_fit_ridge(problem, folds, copy_logger(problem, FullBatch()))
-        baseline, effects = cross_fit_regressor(self.loss_model, whole, folds, rng)
-        losses = problem.losses
-        return LossTable(losses.standardise(baseline), effects / losses.scale)
+        folds = cross_fitting_folds(problem.whole, None, rng)
+        return cross_fit_ridge(problem, folds, copy_logger(problem, FullBatch()))
 
     def _preference(self, problem: Problem) -> Array:
         """Return linear scores that are high where the modelled loss is low."""

@@ -11,7 +11,7 @@ from skcrm._estimators.inputs import unpack_log
 from skcrm._estimators.linear import LinearPolicy
 from skcrm._logs import Feedback
 from skcrm.evaluation import make_counterfactual_scorer
-from skcrm.exceptions import NoFeedbackWarning
+from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 
 #: Requested without any configuration. `actions` is `y` by another name.
 LOG_METADATA = {
@@ -78,3 +78,8 @@ class LogLearner(LinearPolicy):
                 NoFeedbackWarning,
                 stacklevel=3,
             )
+
+    @staticmethod
+    def _warn(trouble: str | None) -> None:
+        if trouble:
+            warnings.warn(trouble, OverlapWarning, stacklevel=3)

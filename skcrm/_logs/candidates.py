@@ -192,12 +192,15 @@ def _cross(context: Matrix, action: Matrix) -> Matrix:
         return np.hstack([products.reshape(n, -1), action])
     context, action = sparse.coo_array(context), sparse.csr_array(action)
     partners = action[context.row].tocoo()
-    columns = context.col[partners.row].astype(np.int64) * width + partners.col
-    values = context.data[partners.row] * partners.data
-    products = sparse.csr_array(
-        (values, (context.row[partners.row], columns)),
-        shape=(n, context.shape[1] * width),
+    n_columns = context.shape[1] * width
+    # scikit-learn's trees take only 32-bit indices.
+    index = np.int32 if max(n_columns, partners.nnz) < 2**31 else np.int64
+    rows = context.row[partners.row].astype(index)
+    columns = context.col[partners.row].astype(index) * width + partners.col.astype(
+        index
     )
+    values = context.data[partners.row] * partners.data
+    products = sparse.csr_array((values, (rows, columns)), shape=(n, n_columns))
     return sparse.hstack([products, action], format="csr")
 
 

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skcrm._base.parameters import check_number, check_option
+from skcrm._base.seeds import MAX_SEED, seeded_clone
 from skcrm._base.typing import Array, Seed
 from skcrm._logs import BanditLog, Candidates
 from skcrm._logs.columns import check_actions, check_losses, check_same_length
@@ -18,8 +19,6 @@ from skcrm._logs.rows import count_rows, take_rows
 from skcrm._policies.classifier import sample_actions
 from skcrm._simulation import policy
 from skcrm._simulation.losses import LOSSES, corrupt
-
-_MAX_SEED = np.iinfo(np.int32).max
 
 
 class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -130,7 +129,7 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         rng = check_random_state(self.random_state)
         rows = rng.permutation(len(y))[: self._count_training_rows(len(y))]
         self.policy_ = policy.Policy(
-            _seeded(self.estimator, rng),
+            None if self.estimator is None else seeded_clone(self.estimator, rng),
             temperature=self.temperature,
             epsilon=self.epsilon,
         ).fit(take_rows(X, rows), y[rows], classes)
@@ -160,7 +159,7 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         y = _check_labels(X, y)
         self._check_same_kind(y)
         # A stream of its own, or the training rows would decide the draws.
-        seed = check_random_state(self.random_state).randint(_MAX_SEED)
+        seed = check_random_state(self.random_state).randint(MAX_SEED)
         rng = np.random.RandomState(seed)
         rows = rng.permutation(len(y) * self.replay_count) % len(y)
         X, y = take_rows(X, rows), y[rows]
@@ -188,6 +187,21 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             A shuffled log of ``replay_count * n_rows`` rows.
         """
         return self.fit(X, y).transform(X, y)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Do nothing, so that a pipeline's `set_output` can pass.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"}, default=None
+            Ignored: the contexts stay in the container in which they came.
+
+        Returns
+        -------
+        self
+            This logger.
+        """
+        return self
 
     def _check_settings(self) -> None:
         if self.estimator is not None and not hasattr(self.estimator, "predict_proba"):
@@ -259,16 +273,3 @@ def _check_labels(X: Any, y: Any) -> Array:
     y = check_actions(y, name="y")
     check_same_length(X=count_rows(X), y=len(y))
     return y.astype(int) if y.ndim == 2 else y
-
-
-def _seeded(estimator: Any, rng: np.random.RandomState) -> Any:
-    """Return a copy in which every unset `random_state` is drawn from `rng`."""
-    if estimator is None:
-        return None
-    estimator = clone(estimator)
-    seeds = {
-        name: rng.randint(_MAX_SEED)
-        for name, value in estimator.get_params().items()
-        if name.rpartition("__")[2] == "random_state" and value is None
-    }
-    return estimator.set_params(**seeds) if seeds else estimator

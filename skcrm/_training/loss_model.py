@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn import config_context
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import has_fit_parameter
 
+from skcrm._base.seeds import seeded_clone
 from skcrm._base.typing import Array, Matrix, Seed
 from skcrm._logs import Candidates, Feedback
 from skcrm._policies import ActionSpace, Binary, Multilabel, Ragged
@@ -77,7 +79,9 @@ def cross_fit_regressor(
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
         train = block.take(np.flatnonzero(folds != fold))
-        table = _tabulate(_fit(regressor, train), block.take(rows), train, rng)
+        table = _tabulate(
+            _fit(seeded_clone(regressor, rng), train), block.take(rows), train, rng
+        )
         baseline[rows], effects[block.space.take(rows)[1]] = table
     return LossTable(baseline, effects)
 
@@ -99,13 +103,19 @@ def _fit(regressor: Any, train: Block) -> Any:
     else:
         inputs = _beside(train.features, indicators)
     if np.ptp(train.mass) == 0:
-        return clone(regressor).fit(inputs, train.losses)
-    if not has_fit_parameter(regressor, "sample_weight"):
+        return regressor.fit(inputs, train.losses)
+    last, prefix = regressor, ""
+    while isinstance(last, Pipeline):
+        name, last = last.steps[-1]
+        prefix += f"{name}__"
+    if not has_fit_parameter(last, "sample_weight"):
         raise ValueError(
             f"The rows are weighted, but loss_model={regressor!r} takes no "
             "sample_weight. Use a regressor that does."
         )
-    return clone(regressor).fit(inputs, train.losses, sample_weight=train.mass)
+    with config_context(enable_metadata_routing=False):
+        weights = {f"{prefix}sample_weight": train.mass}
+        return regressor.fit(inputs, train.losses, **weights)
 
 
 def _tabulate(

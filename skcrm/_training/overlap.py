@@ -16,6 +16,8 @@ from skcrm._training.terms.counterfactual import Counterfactual, WeightedSums
 
 _FEWEST_EFFECTIVE_ROWS = 3
 _MOST_MEAN_WEIGHT = 3
+#: Fewer rows than this may look odd by chance.
+ENOUGH_ROWS = 30
 
 
 class Overlap(NamedTuple):
@@ -65,26 +67,49 @@ def describe_barren_log(problem: Problem) -> str | None:
     return None
 
 
+def describe_doubtful_log(problem: Problem) -> str | None:
+    """Return why this log may not mean what a learner takes it to mean, if so."""
+    if problem.n_rows < 2 and problem.rows.reduce(len) >= ENOUGH_ROWS:
+        return (
+            f"sample_weight adds up to {problem.n_rows:.3g}, so the whole log counts "
+            "as that many rows, and the penalty outweighs it. The weights are counts: "
+            "scale them to a mean of 1."
+        )
+    if problem.space.n_choices > 1 and problem.n_rows >= ENOUGH_ROWS:
+        n_set = problem.rows.reduce(_extremes_of_labels_set)
+        if n_set.low == n_set.high == 1:
+            return (
+                "Every logged action has exactly one label set, but a matrix is "
+                "learned label by label, so the policy may set none or several. For "
+                "one action among several, pass actions.argmax(axis=1)."
+            )
+    return None
+
+
 def describe_poor_overlap(
-    problem: Problem, mean_weight: float, effective_sample_size: float
+    problem: Problem, overlap: Overlap, remedy: str
 ) -> str | None:
     """Return what is wrong with a fit and what to do about it, if anything is."""
-    if barren := describe_barren_log(problem):
-        return barren
-    if _too_few(problem, effective_sample_size, _FEWEST_EFFECTIVE_ROWS):
+    if fault := describe_barren_log(problem) or describe_doubtful_log(problem):
+        return fault
+    mean_weight, effective_rows = overlap
+    if _too_few(problem, effective_rows, _FEWEST_EFFECTIVE_ROWS):
         return (
-            f"The fit collapsed: its weights rest on {effective_sample_size:.1f} "
-            "effective rows, so the log says little about it. Lower lam or M, raise "
-            "alpha, or use CRMClassifierCV."
+            f"The fit collapsed: its weights rest on {effective_rows:.1f} effective "
+            f"rows, so the log says little about it. {remedy}"
         )
-    if not 1 / _MOST_MEAN_WEIGHT <= mean_weight <= _MOST_MEAN_WEIGHT:
-        return (
-            f"The mean importance weight is {mean_weight:.3g} where it should be near "
-            "1: a sign of propensity overfitting, or of wrong propensities. Raise "
-            "alpha, prefer NormPOEMClassifier to POEMClassifier, or use "
-            "CRMClassifierCV; check_log tests the propensities."
-        )
-    return None
+    return describe_mean_weight(mean_weight, remedy)
+
+
+def describe_mean_weight(mean_weight: float, remedy: str) -> str | None:
+    """Return what a mean weight that is far from 1 points to."""
+    if 1 / _MOST_MEAN_WEIGHT <= mean_weight <= _MOST_MEAN_WEIGHT:
+        return None
+    return (
+        f"The mean importance weight is {mean_weight:.3g} where it should be near 1: a "
+        "sign of propensity overfitting, or of wrong propensities, which check_log "
+        f"tests. {remedy}"
+    )
 
 
 def _is_collapsed(problem: Problem, overlap: Overlap, fewest: float) -> bool:
@@ -98,3 +123,8 @@ def _too_few(problem: Problem, effective_rows: float, fewest: float) -> bool:
 
 def _code_extremes(block: Block) -> Extremes:
     return Extremes(block.codes.min(axis=0), block.codes.max(axis=0))
+
+
+def _extremes_of_labels_set(block: Block) -> Extremes:
+    counts = block.space.indicators(block.codes).sum(axis=1)
+    return Extremes(counts.min(), counts.max())

@@ -75,6 +75,12 @@ class Problem:
             )
         return self.rows.whole
 
+    def with_all_columns(self) -> Block:
+        """Return `whole` with the columns where X had them."""
+        if len(self.columns) == self.n_features:
+            return self.whole
+        return self.whole.renumber(self.columns, self.n_features)
+
     def once(self, name: str, compute: Callable[[], Any]) -> Any:
         """Return ``compute()``, which all fits to this problem share under `name`."""
         if name not in self.shared:

@@ -13,7 +13,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from skcrm import Candidates, CRMClassifierCV, Feedback
 from skcrm._risks.label_weights import low_order_weights
 from skcrm._training.folds import context_folds
-from skcrm.exceptions import OverlapWarning
+from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
+from tests.estimators.logs import make_log
 from tests.estimators.test_dr_poem import multiclass_log, multilabel_log, regret
 
 
@@ -156,3 +157,20 @@ def test_common_contexts_are_spread_but_groups_never_are():
     assert_array_equal(folds, np.repeat(folds[::30], 30))
     with pytest.raises(ValueError, match="4 distinct values, too few for 5 folds"):
         context_folds(X, 5, groups=groups)
+
+
+def test_two_groups_make_two_folds():
+    log = make_log()
+    model = CRMClassifierCV(cv=2, random_state=0)
+    assert log.regret(model.fit(*log[:4], groups=np.arange(300) % 2)) < 0.2
+
+
+def test_the_best_row_is_named_as_in_other_searches():
+    log = make_log()
+    model = CRMClassifierCV(random_state=0).fit(*log[:4])
+    results = model.cv_results_
+    assert model.best_params_ == results["params"][results["criterion"].argmin()]
+    assert results["risk"].min() <= -model.best_score_ < log.losses.mean()
+    with pytest.warns(NoFeedbackWarning):
+        model.fit(log.X, log.best)
+    assert not hasattr(model, "best_index_")

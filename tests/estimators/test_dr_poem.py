@@ -3,9 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skcrm import Candidates, DRPOEMClassifier, Feedback
@@ -15,6 +16,7 @@ from skcrm._training.loss_model import cross_fit_losses
 from skcrm._training.objective import Objective
 from skcrm._training.rows import LocalRows
 from skcrm._training.terms.counterfactual import Counterfactual
+from tests.estimators.logs import make_log
 
 
 def multiclass_log(n_rows=1500, seed=0, noise=0.5):
@@ -154,3 +156,26 @@ def test_loss_model_must_be_a_regressor_that_can_take_the_weights():
     model = DRPOEMClassifier(loss_model=KNeighborsRegressor())
     with pytest.raises(ValueError, match="takes no sample_weight"):
         model.fit(X, feedback, sample_weight=np.arange(60) + 1)
+
+
+def test_a_forest_takes_sparse_candidates_and_the_learners_seed():
+    log = make_log()
+    X = Candidates.from_context(log.X, available=np.ones((300, 3), dtype=bool))
+    model = DRPOEMClassifier(loss_model=RandomForestRegressor(5), random_state=0)
+    first = model.fit(X, log.feedback).coef_
+    assert np.mean(model.predict(X) == log.best) > 0.8
+    assert np.array_equal(model.fit(X, log.feedback).coef_, first)
+
+
+def test_a_pipeline_as_loss_model_gets_the_weights_and_the_users_columns():
+    log, seen = make_log(), set()
+
+    class Spy(Ridge):
+        def fit(self, X, y, sample_weight=None):
+            seen.add((X.shape[1], X[:, [0]].nnz, sample_weight.max()))
+            return super().fit(X, y, sample_weight)
+
+    X = sparse.csr_array(np.column_stack([np.zeros(300), log.X]))
+    model = DRPOEMClassifier(loss_model=make_pipeline(Spy()), random_state=0)
+    model.fit(X, log.feedback, sample_weight=1 + np.arange(300) % 2)
+    assert seen == {(5 + 3, 0, 2)}

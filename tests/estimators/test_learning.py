@@ -10,6 +10,8 @@ from sklearn.model_selection import GridSearchCV
 
 from skcrm import (
     BanditLogger,
+    CRMClassifierCV,
+    DRPOEMClassifier,
     Feedback,
     MaxEntClassifier,
     NormPOEMClassifier,
@@ -290,3 +292,45 @@ def test_the_papers_grid():
         suggest_param_grid(Feedback(ACTIONS, HALVES, HALVES))
     with pytest.raises(ValueError, match="must be a Feedback"):
         suggest_param_grid(losses)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [CRMClassifierCV(random_state=0).fit, NormPOEMClassifier().partial_fit],
+    ids=["cv", "partial_fit"],
+)
+def test_every_way_to_fit_warns_of_wrong_propensities(fit):
+    log = make_log()
+    with pytest.warns(OverlapWarning, match="mean importance weight.*check_log"):
+        fit(log.X, log.actions, log.losses, log.propensities / 100)
+
+
+@pytest.mark.parametrize("learner", [NormPOEMClassifier, CRMClassifierCV])
+def test_a_log_that_is_likely_misread_warns(learner):
+    log, model = make_log(), learner(random_state=0)
+    with pytest.warns(OverlapWarning, match="argmax"):
+        model.fit(log.X, np.eye(3)[log.actions], log.losses, log.propensities)
+    with pytest.warns(OverlapWarning, match="sample_weight adds up to 1,"):
+        model.fit(*log[:4], sample_weight=np.full(300, 1 / 300))
+
+
+def test_a_refused_chunk_changes_nothing():
+    log = make_log()
+    model = NormPOEMClassifier().fit(*log[:4])
+    with pytest.raises(ValueError, match="requires y"):
+        model.partial_fit(log.X)
+    with pytest.raises(ValueError, match="accuracy would reward copying"):
+        model.score(log.X, log.actions)
+    model, fresh = DRPOEMClassifier(random_state=0), DRPOEMClassifier(random_state=0)
+    with pytest.raises(ValueError, match="Log more rows"):
+        model.partial_fit(log.X[:1], log.feedback[:1])
+    assert_array_equal(
+        model.partial_fit(*log[:4]).coef_, fresh.partial_fit(*log[:4]).coef_
+    )
+
+
+def test_a_warm_start_drops_an_intercept_that_is_no_longer_wanted():
+    model = NormPOEMClassifier(solver="adagrad", warm_start=True, random_state=0)
+    assert model.fit(*make_log()[:4]).intercept_.all()
+    model.set_params(fit_intercept=False).fit(*make_log()[:4])
+    assert not model.intercept_.any()

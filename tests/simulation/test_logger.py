@@ -323,3 +323,10 @@ def test_h0_has_the_papers_loss(name, paper):
     tables = (logger.policy_.predict_proba(X_test) for logger in loggers)
     losses = [expected_hamming_loss(Y_test, table) for table in tables]
     assert np.mean(losses) == pytest.approx(paper, rel=0.03)
+
+
+def test_set_output_passes_through_a_pipeline():
+    X, y = load_iris(return_X_y=True)
+    steps = make_pipeline(StandardScaler(), BanditLogger(random_state=0))
+    log = steps.set_output(transform="pandas").fit_transform(X, y)
+    assert list(log.X.columns) == ["x0", "x1", "x2", "x3"]
