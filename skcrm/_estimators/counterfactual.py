@@ -163,6 +163,8 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
                 self._partial_fit_labels(problem)
                 return self
             stream = self._advance_stream(problem)
+            # Right after its pass, even a sound policy favours the chunk's actions.
+            unseen = measure_overlap(problem, stream.coef)
             summary = stream.merge_losses()
             if self.init != "zeros":
                 stream.follow_start(self._rows_to_imitate(problem, summary))
@@ -172,9 +174,10 @@ class CounterfactualLearner(LogLearner, PenalisedPolicy):
                 partial(self._risk_penalty, problem, stream.n_rows, stream.units),
             )
             self._store_stream(problem, stream)
-            overlap = self._store_overlap(problem, stream.coef)
-            if overlap.effective_sample_size >= ENOUGH_ROWS:
-                self._warn(describe_mean_weight(overlap.mean_weight, _REMEDY))
+            self._store_overlap(problem, stream.coef)
+            # Too little weight is usual while the policy is still far from the logger.
+            if unseen.mean_weight > 1 and unseen.effective_sample_size >= ENOUGH_ROWS:
+                self._warn(describe_mean_weight(unseen.mean_weight, _REMEDY))
         return self
 
     def _check_parameters(self) -> None:

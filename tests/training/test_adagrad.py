@@ -11,7 +11,9 @@ from sklearn.base import clone
 
 from skcrm import MaxEntClassifier, NormPOEMClassifier, POEMClassifier
 from skcrm._training import batches
+from skcrm._training.methods import Stochastic
 from skcrm._training.summary import LossSummary
+from skcrm._training.terms.counterfactual import Counterfactual
 from skcrm.exceptions import NoFeedbackWarning
 from tests.estimators.logs import LEARNERS, SPACES, make_log
 
@@ -49,6 +51,31 @@ def test_both_solvers_reach_the_same_policy(learner, space):
     stochastic = learner(solver="adagrad", random_state=0).fit(*log[:4])
     gaps = full.predict_proba(log.X) - stochastic.predict_proba(log.X)
     assert np.abs(gaps).mean() < 0.03
+
+
+def test_a_first_epoch_that_spoils_the_start_is_undone(monkeypatch):
+    log, run_epoch, spoilt = make_log(), Stochastic.run_epoch, []
+
+    def overshoot_once(self, state, objective, *rest):
+        run_epoch(self, state, objective, *rest)
+        if isinstance(objective.term, Counterfactual) and not spoilt:
+            spoilt.append(state.coef.copy())
+            state.coef *= -1e6
+
+    model = NormPOEMClassifier(solver="adagrad", penalty=None, random_state=0)
+    start = clone(model).set_params(max_iter=0).fit(*log[:4]).score(*log[:4])
+    monkeypatch.setattr(Stochastic, "run_epoch", overshoot_once)
+    assert model.fit(*log[:4]).score(*log[:4]) > start + 0.03
+    assert spoilt
+
+
+def test_a_sound_stream_that_fits_each_chunk_closely_does_not_warn():
+    rng = np.random.default_rng(0)
+    X, actions = rng.normal(size=(256, 1000)), rng.integers(8, size=256)
+    model = NormPOEMClassifier(random_state=0)
+    model.partial_fit(X, actions, rng.random(256) < 0.1, np.full(256, 1 / 8))
+    assert model.mean_weight_ > 3
+    assert model.effective_sample_size_ > 30
 
 
 def test_a_small_log_gets_enough_steps():
