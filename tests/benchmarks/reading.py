@@ -16,6 +16,7 @@ import numpy as np
 
 N_FEATURES = 50
 N_ACTIONS = 4
+REPEATS = 3
 #: The share of a line's features that have a value; the others are bare names.
 KINDS = {"numbers": 1.0, "names": 0.0, "mixed": 0.5}
 
@@ -96,7 +97,9 @@ def measure(task, path):
 
 
 def compare(task, peer, path, title):
-    ours, theirs = measure(task, path), measure(peer, path)
+    # They take turns, so drift hits both alike.
+    laps = [[measure(task, path), measure(peer, path)] for _ in range(REPEATS)]
+    ours, theirs = np.min(laps, axis=0)
     cpu, elapsed = ours[:2] / theirs[:2]
     print(
         f"{title}: {task} {ours[1]:.1f} s, {peer} {theirs[1]:.1f} s; "
@@ -104,6 +107,10 @@ def compare(task, peer, path, title):
         flush=True,
     )
     return ours
+
+
+def best(task, path):
+    return np.min([measure(task, path) for _ in range(REPEATS)], axis=0)
 
 
 def growth(task, small, large):
@@ -123,17 +130,17 @@ def main(n_lines=500_000):
             ours = compare("read_vw", "vw", large, f"{n_lines:,} lines of {kind}")
             if kind == "numbers":
                 write_vw(small, n_lines // 10, kind)
-                growth("read_vw", measure("read_vw", small), ours)
+                growth("read_vw", best("read_vw", small), ours)
                 task = "read_vw in chunks"
-                growth(task, measure(task, small), measure(task, large))
+                growth(task, best(task, small), best(task, large))
         write_csv(small, n_lines // 5)
         write_csv(large, n_lines * 2)
         ours = compare("read_table", "pandas", large, f"{n_lines * 2:,} CSV rows")
-        growth("read_table", measure("read_table", small), ours)
+        growth("read_table", best("read_table", small), ours)
         write_dsjson(small, n_lines // 25)
         write_dsjson(large, n_lines // 25 * 10)
         task = "read_dsjson"
-        growth(task, measure(task, small), measure(task, large))
+        growth(task, best(task, small), best(task, large))
 
 
 if __name__ == "__main__":
