@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array, Seed
+from skcrm._base.wrappers import unwrap
 from skcrm._logs import Candidates
 from skcrm._logs.columns import check_actions, check_same_length
 from skcrm._logs.rows import count_rows, take_rows
@@ -103,18 +103,12 @@ def policy_distribution(
 
 def _at_the_candidates(policy: Any, X: Any) -> tuple[Any, Any]:
     """Run a pipeline up to its learner, if only that sees which actions are offered."""
-    step, before = policy, []
-    while isinstance(step, Pipeline) or hasattr(step, "best_estimator_"):
-        if isinstance(step, Pipeline):
-            before += step.steps[:-1]
-            step = step[-1]
-        else:
-            step = step.best_estimator_
-    if getattr(step, "action_space_", None) != "candidates":
+    transformers, learner = unwrap(policy)
+    if getattr(learner, "action_space_", None) != "candidates":
         return policy, X
-    for _, transformer in before:
-        X = X if transformer in (None, "passthrough") else transformer.transform(X)
-    return step, X
+    for transformer in transformers:
+        X = transformer.transform(X)
+    return learner, X
 
 
 def _from_predict(policy: Any, X: Any) -> tuple[ActionSpace, Array]:

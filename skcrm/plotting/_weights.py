@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from skcrm._base.parameters import check_number
+from skcrm._base.wrappers import unwrap
 from skcrm._logs import Feedback
 from skcrm.evaluation._summary import summarise
 from skcrm.evaluation._weighing import weigh
@@ -150,8 +150,5 @@ class WeightDisplay:
 
 def _own_clipping(policy: Any) -> float | None:
     """Return the `M_` of the learner inside any searches and pipelines."""
-    if isinstance(policy, Pipeline):
-        return _own_clipping(policy[-1])
-    if hasattr(policy, "best_estimator_"):
-        return _own_clipping(policy.best_estimator_)
-    return getattr(policy, "M_", None)
+    _, learner = unwrap(policy)
+    return getattr(learner, "M_", None)
