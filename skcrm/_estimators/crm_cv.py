@@ -22,12 +22,7 @@ from skcrm._logs.columns import check_same_length
 from skcrm._training.folds import context_folds, contexts_of
 from skcrm._training.imitation import copy_logger
 from skcrm._training.methods import FullBatch
-from skcrm._training.overlap import (
-    Overlap,
-    describe_barren_log,
-    describe_doubtful_log,
-    describe_poor_overlap,
-)
+from skcrm._training.overlap import Overlap, describe_log_fault, describe_poor_overlap
 from skcrm._training.problem import Problem
 from skcrm._training.ridge import cross_fit_ridge
 from skcrm._training.selection import Verdict, judge
@@ -154,7 +149,7 @@ class CRMClassifierCV(LogLearner):
             self._warn(
                 describe_poor_overlap(problem, overlap, _REMEDY)
                 if space.n_choices == 1
-                else describe_barren_log(problem) or describe_doubtful_log(problem)
+                else describe_log_fault(problem)
             )
         else:
             for name in ("cv_results_", "best_index_", "best_params_", "best_score_"):

@@ -51,8 +51,8 @@ def has_left_the_log(problem: Problem, overlap: Overlap, start: Array) -> bool:
     )
 
 
-def describe_barren_log(problem: Problem) -> str | None:
-    """Return why no learner can gain from this log, if that is so."""
+def describe_log_fault(problem: Problem) -> str | None:
+    """Return why no learner can gain from this log, or may misread it, if so."""
     if problem.losses.low == problem.losses.high:
         return (
             "Every logged loss is equal, so no action is known to be better than "
@@ -64,11 +64,6 @@ def describe_barren_log(problem: Problem) -> str | None:
             "Only one action was ever logged, so there is nothing to compare it with. "
             "Log with exploration."
         )
-    return None
-
-
-def describe_doubtful_log(problem: Problem) -> str | None:
-    """Return why this log may not mean what a learner takes it to mean, if so."""
     if problem.n_rows < 2 and problem.rows.reduce(len) >= ENOUGH_ROWS:
         return (
             f"sample_weight adds up to {problem.n_rows:.3g}, so the whole log counts "
@@ -90,7 +85,7 @@ def describe_poor_overlap(
     problem: Problem, overlap: Overlap, remedy: str
 ) -> str | None:
     """Return what is wrong with a fit and what to do about it, if anything is."""
-    if fault := describe_barren_log(problem) or describe_doubtful_log(problem):
+    if fault := describe_log_fault(problem):
         return fault
     mean_weight, effective_rows = overlap
     if _too_few(problem, effective_rows, _FEWEST_EFFECTIVE_ROWS):
