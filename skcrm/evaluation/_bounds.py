@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from skcrm._base.parameters import check_number, check_option
+from skcrm._base.seeds import MAX_SEED
 from skcrm._base.typing import Seed
 from skcrm.evaluation._cressie_read import cressie_read_interval
 from skcrm.evaluation._evidence import Evidence
@@ -102,7 +103,7 @@ class IntervalRule:
         if name == "normal":
             return normal_interval(*evidence.estimate, self.tail)
         if name == "bootstrap":
-            seed = check_random_state(self.random_state).randint(2**31 - 1)
+            seed = check_random_state(self.random_state).randint(MAX_SEED)
             return bootstrap_interval(evidence, self.tail, self.n_resamples, seed)
         if name == "bernstein":
             return bernstein_interval(evidence, self.tail, self.max_weight)
