@@ -2,14 +2,18 @@
 
 ``make_task(name, seed)`` gives a log to fit, as ``task.X, task.feedback``, and
 ``task.test_loss(model.predict(task.X_test))`` is the true loss of what was learned.
+
+Constants and designs may be chosen on the `DEVELOPMENT` tasks. The `HELD_OUT` tasks
+are only ever reported, so that their figures show what to expect of new data.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.optimize import brentq
 from scipy.special import expit, softmax
@@ -49,7 +53,7 @@ def make_task(name, seed=0):
 
 def available_tasks():
     """Return the names, without those whose public data set is absent."""
-    return [name for name in TASKS if name not in _ON_DISK or DATA.is_dir()]
+    return [name for name in TASKS if name not in _NEED_DATA or DATA.is_dir()]
 
 
 # Labelled data, logged by BanditLogger.
@@ -148,6 +152,46 @@ def _diabetes(seed):
     return _small_set(X, fifths, seed, _distance)
 
 
+# Public tables, in which each row is logged once.
+
+
+@cache
+def load_table(name):
+    """Return the first three quarters and the rest, encoded and standardised."""
+    frame = pd.read_csv(DATA / "tables" / f"{name}.csv.gz")
+    y = np.unique(frame.pop("label"), return_inverse=True)[1]
+    X, n_train = pd.get_dummies(frame).to_numpy(float), 3 * len(y) // 4
+    X = StandardScaler().fit(X[:n_train]).transform(X)
+    return X[:n_train], y[:n_train], X[n_train:], y[n_train:]
+
+
+def _as_clicks(errors, rng):
+    return -1.0 * (rng.random(len(errors)) < np.where(errors, 0.03, 0.15))
+
+
+def _with_noise(errors, rng):
+    return errors + rng.normal(size=len(errors))
+
+
+def _table(name, seed, observe=None):
+    """Log a table. Whatever the log observes, the test loss is the error rate."""
+    settings = {"estimator": LogisticRegression(max_iter=1000), "epsilon": 0.1}
+    task = _logged(load_table(name), seed, replay_count=1, **settings)
+    if observe is None:
+        return task
+    log = task.feedback
+    losses = observe(log.losses, np.random.default_rng(seed))
+    return replace(task, feedback=Feedback(log.actions, losses, log.propensities))
+
+
+def _tables(*names, with_variants):
+    tasks = {name: partial(_table, name) for name in names}
+    for name in with_variants:
+        tasks[f"{name}_clicks"] = partial(_table, name, observe=_as_clicks)
+        tasks[f"{name}_noisy"] = partial(_table, name, observe=_with_noise)
+    return tasks
+
+
 # Generated data: a context gives every action a true mean loss.
 
 
@@ -227,7 +271,45 @@ def _click_task(rate, **settings):
     return partial(_generated, outcome=partial(_clicks, rate=rate), **settings)
 
 
-_ON_DISK = {
+# Randomised trials of three arms, in which the context moves the loss more than they.
+
+
+def _crossed(x):
+    return 0.5 * np.sign(x[0] * x[1]), np.full_like(x[0], -0.1)
+
+
+def _boxes(x):
+    in_box = (x[0] > 0.2) & (x[1] < 0.3)
+    return np.where(in_box, -0.5, 0.2), np.where(x[2] < -0.4, -0.4, 0.2)
+
+
+def _slopes(x):
+    return 0.5 * (x[0] + x[1]), 0.5 * (x[2] - x[0])
+
+
+def _trial(effects_of, seed, n_rows=10_000):
+    """Log a trial. The test loss is the regret, as a share of the best single arm's."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (n_rows + N_TEST_ROWS, 10))
+    effects = np.column_stack([np.zeros(len(X)), *effects_of(X.T)])
+    actions = rng.integers(3, size=n_rows)
+    losses = (2 * X[:, 5] + np.sin(3 * X[:, 6]))[:n_rows] + rng.normal(size=n_rows)
+    losses += effects[np.arange(n_rows), actions]
+    regrets = (effects - effects.min(axis=1, keepdims=True))[n_rows:]
+    regrets /= regrets.mean(axis=0).min()
+
+    def test_loss(actions):
+        return float(regrets[np.arange(N_TEST_ROWS), actions].mean())
+
+    feedback = Feedback(actions, losses, np.full(n_rows, 1 / 3))
+    uniform = float(regrets.mean())
+    return Task(X[:n_rows], feedback, X[n_rows:], test_loss, uniform, uniform)
+
+
+_DEVELOPMENT_TABLES = _tables(
+    "satimage", "segment", "texture", "phoneme", with_variants=["satimage", "phoneme"]
+)
+_MULTILABEL = {
     "emotions": partial(_on_disk, "emotions"),
     "scene": partial(_on_disk, "scene"),
     "scene_f1": partial(_on_disk, "scene", loss=one_minus_f1),
@@ -238,7 +320,7 @@ _ON_DISK = {
     "bibtex": partial(_on_disk, "bibtex"),
 }
 
-TASKS = {
+DEVELOPMENT = {
     "iris": partial(_bundled, datasets.load_iris),
     "wine": partial(_bundled, datasets.load_wine),
     "breast_cancer": partial(_bundled, datasets.load_breast_cancer),
@@ -257,5 +339,14 @@ TASKS = {
     "uniform_logger": partial(_generated, n_actions=10, sharpness=0.0),
     "nearly_deterministic": partial(_generated, sharpness=20.0, epsilon=0.01),
     "good_logger": partial(_generated, n_rows=2000, sharpness=4.0, logger_error=0.3),
-    **_ON_DISK,
+    **_MULTILABEL,
+    **_DEVELOPMENT_TABLES,
+    "crossed": partial(_trial, _crossed),
+    "boxes": partial(_trial, _boxes),
+    "slopes": partial(_trial, _slopes),
 }
+HELD_OUT = _tables(
+    "vehicle", "magic", "german", "splice", with_variants=["magic", "splice"]
+)
+TASKS = DEVELOPMENT | HELD_OUT
+_NEED_DATA = _MULTILABEL | _DEVELOPMENT_TABLES | HELD_OUT
