@@ -11,7 +11,7 @@ from skcrm._policies.classifier import action_probability, sample_actions
 from skcrm._simulation import BanditLogger
 from skcrm.evaluation import make_counterfactual_scorer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BanditLog",
