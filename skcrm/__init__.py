@@ -1,14 +1,14 @@
 """Counterfactual risk minimisation for scikit-learn."""
 
+from skcrm._data import BanditLog, Candidates, Feedback
 from skcrm._estimators.candidate_transformer import CandidateTransformer
 from skcrm._estimators.crm_cv import CRMClassifierCV
 from skcrm._estimators.dr_poem import DRPOEMClassifier
 from skcrm._estimators.grid import suggest_param_grid
 from skcrm._estimators.maxent import MaxEntClassifier
 from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
-from skcrm._logs import BanditLog, Candidates, Feedback
-from skcrm._policies.classifier import action_probability, sample_actions
 from skcrm._simulation import BanditLogger
+from skcrm._spaces.policy import action_probability, sample_actions
 from skcrm.evaluation import make_counterfactual_scorer
 
 __version__ = "0.2.0"

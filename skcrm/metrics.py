@@ -7,7 +7,7 @@ from scipy import sparse
 
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array
-from skcrm._logs.columns import check_sample_weight
+from skcrm._data.checks import check_sample_weight
 
 __all__ = ["correct_for_label_noise", "expected_hamming_loss"]
 

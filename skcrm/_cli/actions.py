@@ -9,7 +9,7 @@ import numpy as np
 from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
 from skcrm._cli.output import list_commonest
-from skcrm._logs import Candidates, Feedback
+from skcrm._data import Candidates, Feedback
 from skcrm.io import _cells
 
 

@@ -18,8 +18,8 @@ from skcrm._cli.models import save_model
 from skcrm._cli.output import add_json_flag, check_target, print_result, say
 from skcrm._cli.page import write_page
 from skcrm._cli.verdict import explain_risk, judge
+from skcrm._data.indexing import take_rows
 from skcrm._estimators.crm_cv import CRMClassifierCV
-from skcrm._logs.rows import take_rows
 from skcrm.evaluation import check_log
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from skcrm._cli import features
 from skcrm._cli.flags import refuse_idle_flags
 from skcrm._cli.formats import tell_format
-from skcrm._logs import Candidates
+from skcrm._data import Candidates
 from skcrm.io._columns import holds_numbers
 from skcrm.io._decisions import Collector
 from skcrm.io._dsjson import dsjson_decisions

@@ -9,7 +9,7 @@ import joblib
 from sklearn.pipeline import Pipeline
 
 from skcrm._base.files import atomic_path
-from skcrm._logs import Feedback
+from skcrm._data import Feedback
 
 MODEL_HELP = "a model from skcrm learn; loading runs code, so use only one you trust"
 

@@ -19,7 +19,7 @@ from skcrm._cli.features import Unseen
 from skcrm._cli.logs import Log, read_like
 from skcrm._cli.models import MODEL_HELP, load_model
 from skcrm._cli.output import check_target, say
-from skcrm._policies.classifier import sample_actions
+from skcrm._spaces.policy import sample_actions
 from skcrm.io import _cells
 from skcrm.io._columns import holds_numbers
 from skcrm.io._header import matches

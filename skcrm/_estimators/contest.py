@@ -10,11 +10,11 @@ from skcrm._base.typing import Array
 from skcrm._estimators.counterfactual import CounterfactualLearner, default_alpha
 from skcrm._estimators.dr_poem import DRPOEMClassifier
 from skcrm._estimators.poem import NormPOEMClassifier
-from skcrm._training.loss_model import N_FOLDS, cross_fitting_folds
-from skcrm._training.problem import Problem
-from skcrm._training.ridge import cross_fit_ridge
-from skcrm._training.selection import Evidence, HeldOut
-from skcrm._training.threads import block_threads
+from skcrm._nuisance.loss_model import N_FOLDS, cross_fitting_folds
+from skcrm._nuisance.ridge import cross_fit_ridge
+from skcrm._optim.problem import Problem
+from skcrm._optim.threads import block_threads
+from skcrm.evaluation._selection import Evidence, HeldOut
 
 _TILTS = (32.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.0)
 

@@ -8,15 +8,12 @@ import numpy as np
 
 from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array, Seed
+from skcrm._data import Feedback
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.from_log import LOG_METADATA, LogLearner
 from skcrm._estimators.inputs import unpack_log
 from skcrm._estimators.penalised import PenalisedPolicy
-from skcrm._logs import Feedback
-from skcrm._policies import ActionSpace
-from skcrm._training.block import Block
-from skcrm._training.imitation import by_gain, copy_logger, imitate_gains
-from skcrm._training.overlap import (
+from skcrm._learners.linear.overlap import (
     ENOUGH_ROWS,
     Overlap,
     describe_mean_weight,
@@ -24,13 +21,16 @@ from skcrm._training.overlap import (
     has_left_the_log,
     measure_overlap,
 )
-from skcrm._training.penalties import Penalty
-from skcrm._training.penalties.l2 import L2
-from skcrm._training.problem import Problem
-from skcrm._training.rows import Rows
-from skcrm._training.summary import LossSummary
-from skcrm._training.terms.counterfactual import Counterfactual
-from skcrm._training.threads import block_threads
+from skcrm._nuisance.imitation import by_gain, copy_logger, imitate_gains
+from skcrm._optim.block import Block
+from skcrm._optim.losses import LossSummary
+from skcrm._optim.penalties import Penalty
+from skcrm._optim.penalties.l2 import L2
+from skcrm._optim.problem import Problem
+from skcrm._optim.rows import Rows
+from skcrm._optim.terms.counterfactual import Counterfactual
+from skcrm._optim.threads import block_threads
+from skcrm._spaces import ActionSpace
 
 # What alpha="auto" stands for, in units of (choices + 1) / rows.
 _TOWARD_START = 2.0

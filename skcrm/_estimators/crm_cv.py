@@ -13,21 +13,25 @@ from sklearn.utils.parallel import Parallel, delayed
 from skcrm._base.parameters import check_number
 from skcrm._base.progress import progress
 from skcrm._base.typing import Array, Seed
+from skcrm._data.checks import check_same_length
 from skcrm._estimators.contest import Entrant, entrants, inner_folds, run_fold
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.from_log import LOG_METADATA, LogLearner
 from skcrm._estimators.inputs import check_rows, unpack_log
 from skcrm._estimators.poem import NormPOEMClassifier
-from skcrm._logs.columns import check_same_length
-from skcrm._training.folds import context_folds, contexts_of
-from skcrm._training.imitation import copy_logger
-from skcrm._training.methods import FullBatch
-from skcrm._training.overlap import Overlap, describe_log_fault, describe_poor_overlap
-from skcrm._training.problem import Problem
-from skcrm._training.ridge import cross_fit_ridge
-from skcrm._training.selection import Verdict, judge
-from skcrm._training.summary import LossSummary
-from skcrm._training.threads import block_threads
+from skcrm._learners.linear.overlap import (
+    Overlap,
+    describe_log_fault,
+    describe_poor_overlap,
+)
+from skcrm._nuisance.imitation import copy_logger
+from skcrm._nuisance.ridge import cross_fit_ridge
+from skcrm._optim.folds import context_folds, contexts_of
+from skcrm._optim.losses import LossSummary
+from skcrm._optim.minimisers import FullBatch
+from skcrm._optim.problem import Problem
+from skcrm._optim.threads import block_threads
+from skcrm.evaluation._selection import Verdict, judge
 
 # How many standard errors an entrant must gain on the loss model's favourite.
 _CAUTION = 0.5

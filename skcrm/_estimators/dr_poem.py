@@ -11,13 +11,13 @@ from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array, Seed
 from skcrm._estimators.counterfactual import CounterfactualLearner
 from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._training.imitation import copy_logger, imitate
-from skcrm._training.loss_model import cross_fit_regressor, cross_fitting_folds
-from skcrm._training.methods import FullBatch
-from skcrm._training.problem import Problem
-from skcrm._training.ridge import LossTable, cross_fit_ridge
-from skcrm._training.rows import LocalRows, Rows
-from skcrm._training.summary import LossSummary
+from skcrm._nuisance.imitation import copy_logger, imitate
+from skcrm._nuisance.loss_model import cross_fit_regressor, cross_fitting_folds
+from skcrm._nuisance.ridge import LossTable, cross_fit_ridge
+from skcrm._optim.losses import LossSummary
+from skcrm._optim.minimisers import FullBatch
+from skcrm._optim.problem import Problem
+from skcrm._optim.rows import LocalRows, Rows
 
 
 @with_shared_docs(tol="1e-3")

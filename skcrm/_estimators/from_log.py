@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
+from skcrm._data import Feedback
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import unpack_log
 from skcrm._estimators.linear import LinearPolicy
-from skcrm._logs import Feedback
 from skcrm.evaluation import make_counterfactual_scorer
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from skcrm._data import Feedback
 from skcrm._estimators.poem import check_loss_shift, resolve_loss_shift
-from skcrm._logs import Feedback
 from skcrm._risks.ips import ips_terms
 from skcrm._risks.ratio import bessel_factor, ratio_estimate, ratio_sums
 

@@ -10,11 +10,11 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from skcrm._base.typing import Array, Matrix
-from skcrm._logs import BanditLog, Candidates, Feedback, as_feedback, chunks
-from skcrm._logs.columns import check_actions, check_same_length, check_sample_weight
-from skcrm._policies import ActionSpace, infer_space
-from skcrm._training.block import Block
-from skcrm._training.rows import ChunkedRows, LocalRows, Rows
+from skcrm._data import BanditLog, Candidates, Feedback, as_feedback, chunks
+from skcrm._data.checks import check_actions, check_same_length, check_sample_weight
+from skcrm._optim.block import Block
+from skcrm._optim.rows import ChunkedRows, LocalRows, Rows
+from skcrm._spaces import ActionSpace, infer_space
 
 _FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 

@@ -9,14 +9,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skcrm._base.typing import Array, Matrix, Seed
+from skcrm._data import Candidates, chunks
 from skcrm._estimators.inputs import (
     check_chunk_features,
     check_chunked_contexts,
     check_contexts,
 )
-from skcrm._logs import Candidates, chunks
-from skcrm._policies import ActionSpace, Binary, Multiclass, Multilabel, Ragged
-from skcrm._policies.classifier import sample_actions
+from skcrm._spaces import ActionSpace, Binary, Multiclass, Multilabel, Ragged
+from skcrm._spaces.policy import sample_actions
 
 # Saved models hold these names.
 _SPACE_NAMES = {

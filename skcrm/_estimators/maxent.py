@@ -3,10 +3,10 @@
 from typing import Any, Self
 
 from skcrm._base.typing import Seed
+from skcrm._data import BanditLog, Feedback
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.penalised import PenalisedPolicy
-from skcrm._logs import BanditLog, Feedback
-from skcrm._training.threads import block_threads
+from skcrm._optim.threads import block_threads
 
 
 @with_shared_docs(tol="1e-8")

@@ -9,21 +9,21 @@ from sklearn.utils import check_random_state
 
 from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array, Seed
+from skcrm._data import Feedback, chunks
+from skcrm._data.checks import check_actions
 from skcrm._estimators.inputs import check_rows
 from skcrm._estimators.linear import LinearPolicy
-from skcrm._logs import Feedback, chunks
-from skcrm._logs.columns import check_actions
-from skcrm._policies import ActionSpace
-from skcrm._training.methods import FullBatch, Method, Stochastic
-from skcrm._training.penalties import Penalty
-from skcrm._training.penalties.cauchy import Cauchy
-from skcrm._training.penalties.l1 import L1
-from skcrm._training.penalties.l2 import L2
-from skcrm._training.problem import Problem
-from skcrm._training.rows import Rows
-from skcrm._training.stream import Stream
-from skcrm._training.terms import Term
-from skcrm._training.terms.likelihood import Likelihood
+from skcrm._learners.linear.stream import Stream
+from skcrm._optim.minimisers import FullBatch, Method, Stochastic
+from skcrm._optim.penalties import Penalty
+from skcrm._optim.penalties.cauchy import Cauchy
+from skcrm._optim.penalties.l1 import L1
+from skcrm._optim.penalties.l2 import L2
+from skcrm._optim.problem import Problem
+from skcrm._optim.rows import Rows
+from skcrm._optim.terms import Term
+from skcrm._optim.terms.likelihood import Likelihood
+from skcrm._spaces import ActionSpace
 
 
 class PenalisedPolicy(LinearPolicy):

@@ -7,10 +7,10 @@ from skcrm._base.parameters import check_number
 from skcrm._base.typing import Seed
 from skcrm._estimators.counterfactual import CounterfactualLearner
 from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._training.block import Block
-from skcrm._training.problem import Problem
-from skcrm._training.rows import Rows
-from skcrm._training.summary import LossSummary
+from skcrm._optim.block import Block
+from skcrm._optim.losses import LossSummary
+from skcrm._optim.problem import Problem
+from skcrm._optim.rows import Rows
 
 _INIT = """init : {"auto", "logger", "zeros"}, default="auto"
         The start. "auto" imitates the logged actions, each weighted by how far its

@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skcrm._base.parameters import check_number, check_option
 from skcrm._base.seeds import MAX_SEED, seeded_clone
 from skcrm._base.typing import Array, Seed
-from skcrm._logs import BanditLog, Candidates
-from skcrm._logs.columns import check_actions, check_losses, check_same_length
-from skcrm._logs.rows import count_rows, take_rows
-from skcrm._policies.classifier import sample_actions
+from skcrm._data import BanditLog, Candidates
+from skcrm._data.checks import check_actions, check_losses, check_same_length
+from skcrm._data.indexing import count_rows, take_rows
 from skcrm._simulation import policy
 from skcrm._simulation.losses import LOSSES, corrupt
+from skcrm._spaces.policy import sample_actions
 
 
 class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]

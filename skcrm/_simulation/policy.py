@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skcrm._base.typing import Array, Matrix
 from skcrm._base.versions import logistic_regression
-from skcrm._logs.columns import check_actions
-from skcrm._logs.rows import count_rows
-from skcrm._policies.classifier import policy_distribution
+from skcrm._data.checks import check_actions
+from skcrm._data.indexing import count_rows
+from skcrm._spaces.policy import policy_distribution
 
 # The paper leaves h0's penalty open; this one gives its reported losses.
 _C = 0.1

@@ -1,6 +1,6 @@
 """How good is a policy, and does it beat the running one? Told from a log alone."""
 
-from skcrm.evaluation._check_log import LogReport, check_log
+from skcrm.evaluation._audit.check_log import LogReport, check_log
 from skcrm.evaluation._compare import Comparison, compare
 from skcrm.evaluation._estimate import estimate_risk
 from skcrm.evaluation._propensities import estimate_propensities

@@ -10,7 +10,7 @@ import numpy as np
 
 from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
-from skcrm._logs.chunks import reduce_chunks
+from skcrm._data.chunks import reduce_chunks
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from scipy.special import ndtri
 
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Seed
-from skcrm._logs import Feedback
-from skcrm.evaluation._bounds import NEGLIGIBLE, IntervalRule
+from skcrm._data import Feedback
 from skcrm.evaluation._estimate import judge
+from skcrm.evaluation._intervals.paired import paired_difference
+from skcrm.evaluation._intervals.rule import NEGLIGIBLE, IntervalRule
 from skcrm.evaluation._methods import check_method
-from skcrm.evaluation._paired import paired_difference
 from skcrm.evaluation._report import Report, format_interval
 from skcrm.evaluation._risk_estimate import RiskEstimate, alarms, describe, warn
 from skcrm.evaluation._weighing import weigh

@@ -4,10 +4,10 @@ from typing import Any
 
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Seed
-from skcrm._logs import Feedback
+from skcrm._data import Feedback
 from skcrm.evaluation._blocks import Blocks
-from skcrm.evaluation._bounds import IntervalRule
 from skcrm.evaluation._evidence import Evidence
+from skcrm.evaluation._intervals.rule import IntervalRule
 from skcrm.evaluation._methods import Method, check_method
 from skcrm.evaluation._risk_estimate import RiskEstimate, alarms, describe, warn
 from skcrm.evaluation._summary import NoOverlapError, no_overlap_message, summarise

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._logs import Feedback
-from skcrm._policies import Multilabel, Ragged
-from skcrm._training.loss_model import LossTable, cross_fit_losses
+from skcrm._data import Feedback
+from skcrm._nuisance.loss_model import LossTable, cross_fit_losses
+from skcrm._spaces import Multilabel, Ragged
 from skcrm.evaluation._numbers import as_numbers
 from skcrm.evaluation._policy import PolicyOnLog
 

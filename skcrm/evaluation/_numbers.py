@@ -12,7 +12,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
 
 from skcrm._base.typing import Array, Matrix
-from skcrm._logs import Candidates
+from skcrm._data import Candidates
 
 # Tree ensembles want dense input, so indicators stay dense up to this many columns.
 _DENSE_COLUMNS = 500

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._logs import Candidates
-from skcrm._logs.chunks import is_chunked
-from skcrm._policies import ActionSpace, Multiclass, Multilabel, Ragged
-from skcrm._policies.classifier import policy_distribution
+from skcrm._data import Candidates
+from skcrm._data.chunks import is_chunked
+from skcrm._spaces import ActionSpace, Multiclass, Multilabel, Ragged
+from skcrm._spaces.policy import policy_distribution
 
 
 class PolicyOnLog(NamedTuple):

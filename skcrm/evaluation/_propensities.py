@@ -12,13 +12,13 @@ from sklearn.preprocessing import StandardScaler
 
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array, Matrix, Seed
-from skcrm._logs import Candidates
-from skcrm._logs.chunks import is_chunked
-from skcrm._logs.columns import check_actions, check_same_length
-from skcrm._logs.rows import count_rows, take_rows
-from skcrm._policies import ActionSpace, Multiclass, Multilabel, Ragged
-from skcrm._policies.classifier import policy_distribution
-from skcrm._training.folds import context_folds
+from skcrm._data import Candidates
+from skcrm._data.checks import check_actions, check_same_length
+from skcrm._data.chunks import is_chunked
+from skcrm._data.indexing import count_rows, take_rows
+from skcrm._optim.folds import context_folds
+from skcrm._spaces import ActionSpace, Multiclass, Multilabel, Ragged
+from skcrm._spaces.policy import policy_distribution
 from skcrm.evaluation._numbers import as_numbers
 from skcrm.exceptions import OverlapWarning
 

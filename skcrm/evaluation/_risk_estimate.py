@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from skcrm.evaluation._bounds import NEGLIGIBLE, Bounds, IntervalRule
 from skcrm.evaluation._evidence import Evidence
+from skcrm.evaluation._intervals.rule import NEGLIGIBLE, Bounds, IntervalRule
 from skcrm.evaluation._report import Report, format_interval
 from skcrm.exceptions import OverlapWarning
 

@@ -9,9 +9,9 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Seed
-from skcrm._logs import BanditLog, as_feedback
-from skcrm.evaluation._bounds import IntervalRule
+from skcrm._data import BanditLog, as_feedback
 from skcrm.evaluation._evidence import Evidence
+from skcrm.evaluation._intervals.rule import IntervalRule
 from skcrm.evaluation._methods import Method, check_method
 from skcrm.evaluation._risk_estimate import alarms, warn
 from skcrm.evaluation._summary import no_overlap_message, summarise

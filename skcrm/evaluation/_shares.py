@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array
-from skcrm._logs.columns import check_sample_weight
+from skcrm._data.checks import check_sample_weight
 
 
 def estimate_logger_shares(

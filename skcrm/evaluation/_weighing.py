@@ -9,9 +9,9 @@ from scipy import sparse
 
 from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array, Seed
-from skcrm._logs import Feedback, chunks
-from skcrm._logs.columns import check_actions, check_same_length, check_sample_weight
-from skcrm._logs.rows import take_rows
+from skcrm._data import Feedback, chunks
+from skcrm._data.checks import check_actions, check_same_length, check_sample_weight
+from skcrm._data.indexing import take_rows
 from skcrm.evaluation._blocks import Blocks, Rows
 from skcrm.evaluation._loss_model import check_same_order, modelled_losses
 from skcrm.evaluation._policy import is_classifier, policy_on_log, split_policy

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcrm._base.parameters import check_number, check_option
-from skcrm._logs import Candidates, Feedback
-from skcrm._logs.columns import propensity_remedy
+from skcrm._data import Candidates, Feedback
+from skcrm._data.checks import propensity_remedy
 from skcrm.io._faults import Faults, LineError
 from skcrm.io._hashing import Features, Stack, hash_features, join
 

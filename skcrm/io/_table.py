@@ -8,8 +8,8 @@ import numpy as np
 from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array
-from skcrm._logs import Feedback
-from skcrm._logs.columns import propensity_remedy
+from skcrm._data import Feedback
+from skcrm._data.checks import propensity_remedy
 from skcrm.io import _cells
 from skcrm.io._columns import ColumnReader, holds_numbers
 from skcrm.io._decimal import DecimalMark

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from skcrm._logs import Feedback
+from skcrm._data import Feedback
 from skcrm.evaluation import RiskEstimate, estimate_risk
 from skcrm.plotting._axes import axes_or_new
 

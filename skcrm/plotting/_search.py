@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Array
-from skcrm._logs import Feedback
+from skcrm._data import Feedback
 from skcrm.evaluation._summary import summarise
 from skcrm.evaluation._weighing import weigh
 from skcrm.plotting._axes import axes_or_new

@@ -6,7 +6,7 @@ import numpy as np
 
 from skcrm._base.parameters import check_number
 from skcrm._base.wrappers import unwrap
-from skcrm._logs import Feedback
+from skcrm._data import Feedback
 from skcrm.evaluation._summary import summarise
 from skcrm.evaluation._weighing import weigh
 from skcrm.plotting._axes import axes_or_new

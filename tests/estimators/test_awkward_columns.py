@@ -12,10 +12,10 @@ from skcrm import (
     MaxEntClassifier,
     NormPOEMClassifier,
 )
-from skcrm._policies import Binary
-from skcrm._training.block import Block
-from skcrm._training.geometry import Geometry
-from skcrm._training.rows import LocalRows
+from skcrm._optim.block import Block
+from skcrm._optim.geometry import Geometry
+from skcrm._optim.rows import LocalRows
+from skcrm._spaces import Binary
 
 N_ROWS = 1500
 each_learner = pytest.mark.parametrize(

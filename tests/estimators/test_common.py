@@ -5,9 +5,9 @@ import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skcrm import Feedback, MaxEntClassifier, NormPOEMClassifier, POEMClassifier
+from skcrm._data.checks import check_same_length, check_sample_weight
+from skcrm._data.indexing import count_rows, take_rows
 from skcrm._estimators.inputs import _check_labels
-from skcrm._logs.columns import check_same_length, check_sample_weight
-from skcrm._logs.rows import count_rows, take_rows
 
 
 class FromLabels:

@@ -10,12 +10,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skcrm import Candidates, DRPOEMClassifier, Feedback
-from skcrm._policies import Multiclass, Multilabel
-from skcrm._training.block import Block
-from skcrm._training.loss_model import cross_fit_losses
-from skcrm._training.objective import Objective
-from skcrm._training.rows import LocalRows
-from skcrm._training.terms.counterfactual import Counterfactual
+from skcrm._nuisance.loss_model import cross_fit_losses
+from skcrm._optim.block import Block
+from skcrm._optim.objective import Objective
+from skcrm._optim.rows import LocalRows
+from skcrm._optim.terms.counterfactual import Counterfactual
+from skcrm._spaces import Multiclass, Multilabel
 from tests.estimators.logs import make_log
 
 

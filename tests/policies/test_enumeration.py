@@ -9,7 +9,7 @@ from pytest import approx
 from scipy.special import softmax
 
 from skcrm import Feedback, MaxEntClassifier, action_probability
-from skcrm._policies import Binary, Multiclass, Multilabel, Ragged
+from skcrm._spaces import Binary, Multiclass, Multilabel, Ragged
 from skcrm.evaluation import estimate_risk
 from tests.estimators.logs import SPACES, make_log
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 from skcrm import Feedback, NormPOEMClassifier, POEMClassifier
-from skcrm._training.rows import ChunkedRows
+from skcrm._optim.rows import ChunkedRows
 from skcrm.evaluation import estimate_risk
 from tests.estimators.logs import make_log
 from tests.scale.test_chunks import chunked

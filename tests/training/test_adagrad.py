@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.base import clone
 
 from skcrm import MaxEntClassifier, NormPOEMClassifier, POEMClassifier
-from skcrm._training import batches
-from skcrm._training.methods import Stochastic
-from skcrm._training.summary import LossSummary
-from skcrm._training.terms.counterfactual import Counterfactual
+from skcrm._optim import batches
+from skcrm._optim.losses import LossSummary
+from skcrm._optim.minimisers import Stochastic
+from skcrm._optim.terms.counterfactual import Counterfactual
 from skcrm.exceptions import NoFeedbackWarning
 from tests.estimators.logs import LEARNERS, SPACES, make_log
 

@@ -9,18 +9,18 @@ from pytest import approx
 from scipy import sparse
 
 from skcrm import Feedback
-from skcrm._policies import infer_space
-from skcrm._training.batches import mini_batches
-from skcrm._training.block import Block
-from skcrm._training.objective import Objective
-from skcrm._training.penalties.cauchy import Cauchy
-from skcrm._training.penalties.l1 import L1
-from skcrm._training.penalties.l2 import L2
-from skcrm._training.rows import LocalRows
-from skcrm._training.summary import count_rows_and_mass
-from skcrm._training.terms.counterfactual import Counterfactual
-from skcrm._training.terms.likelihood import Likelihood
-from skcrm._training.terms.squares import SquaredError
+from skcrm._optim.batches import mini_batches
+from skcrm._optim.block import Block
+from skcrm._optim.losses import count_rows_and_mass
+from skcrm._optim.objective import Objective
+from skcrm._optim.penalties.cauchy import Cauchy
+from skcrm._optim.penalties.l1 import L1
+from skcrm._optim.penalties.l2 import L2
+from skcrm._optim.rows import LocalRows
+from skcrm._optim.terms.counterfactual import Counterfactual
+from skcrm._optim.terms.likelihood import Likelihood
+from skcrm._optim.terms.squares import SquaredError
+from skcrm._spaces import infer_space
 from tests.estimators.logs import SPACES, make_log, map_features
 
 TERMS = ["ips", "snips", "dr", "likelihood", "squares"]

@@ -6,16 +6,16 @@ import numpy as np
 from scipy import optimize, sparse
 from threadpoolctl import threadpool_limits
 
-from skcrm._policies import infer_space
-from skcrm._training.block import Block
-from skcrm._training.methods import FullBatch
-from skcrm._training.objective import Objective
-from skcrm._training.penalties.l2 import L2
-from skcrm._training.problem import Problem
-from skcrm._training.rows import LocalRows
-from skcrm._training.solvers import lbfgs
-from skcrm._training.terms.counterfactual import Counterfactual
-from skcrm._training.threads import block_threads
+from skcrm._optim.block import Block
+from skcrm._optim.minimisers import FullBatch
+from skcrm._optim.objective import Objective
+from skcrm._optim.penalties.l2 import L2
+from skcrm._optim.problem import Problem
+from skcrm._optim.rows import LocalRows
+from skcrm._optim.solvers import lbfgs
+from skcrm._optim.terms.counterfactual import Counterfactual
+from skcrm._optim.threads import block_threads
+from skcrm._spaces import infer_space
 from tests.benchmarks.speed.logs import large_task, on_disk, public_log, tmc_shaped_log
 from tests.benchmarks.speed.timing import Row
 

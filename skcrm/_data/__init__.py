@@ -1,0 +1,7 @@
+"""The containers of a log: the one place where a log is checked."""
+
+from skcrm._data.bandit_log import BanditLog
+from skcrm._data.candidates import Candidates
+from skcrm._data.feedback import Feedback, as_feedback
+
+__all__ = ["BanditLog", "Candidates", "Feedback", "as_feedback"]

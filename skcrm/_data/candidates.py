@@ -1,0 +1,261 @@
+"""Rows that each have their own actions."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from skcrm._base.parameters import check_number
+from skcrm._base.typing import Array, Matrix
+from skcrm._data.checks import check_same_length
+from skcrm._data.chunks import refuse_lazy
+from skcrm._data.indexing import row_key, take_rows
+
+
+class Candidates:
+    """The actions on offer in each row, each with its own features.
+
+    It stands in for `X`. An action is then a position among its row's candidates,
+    from 0, and `predict_proba` has a column for each position, padded with zeros to
+    the widest row.
+
+    Parameters
+    ----------
+    features : array-like, data frame or sparse matrix of shape \
+(n_candidates, n_features)
+        The features of all candidates, stacked row after row. What all candidates
+        of a row share cancels: cross it with the action, as `from_context` does.
+    counts : array-like of shape (n_rows,)
+        How many candidates each row has.
+    positions : array-like of shape (n_candidates,), default=None
+        The action that each candidate stands for, rising within a row. By default
+        0, 1, 2 and so on. With gaps, an action keeps its number when others are
+        not on offer.
+    width : int, default=None
+        The least number of columns that `predict_proba` has.
+
+    Attributes
+    ----------
+    features, counts, positions, width
+        The arguments, checked.
+
+    Examples
+    --------
+    >>> from skcrm import Candidates
+    >>> X = Candidates([[1.0, 0.2], [0.0, 0.7], [1.0, 0.1]], counts=[2, 1])
+    >>> len(X), X[1].features
+    (2, array([[1. , 0.1]]))
+    """
+
+    # Pickles name the public path, so that they outlive a move of this file.
+    __module__ = "skcrm"
+
+    def __init__(
+        self,
+        features: Any,
+        counts: Any,
+        *,
+        positions: Any = None,
+        width: int | None = None,
+    ) -> None:
+        refuse_lazy(features, "features")
+        check_number("width", width, 1, integer=True, options=[None])
+        if sparse.issparse(features):
+            features = features.tocsr()
+        elif not hasattr(features, "columns"):
+            features = np.asarray(features)
+        if len(features.shape) != 2:
+            raise ValueError(
+                "features must have a row for each candidate and a column for each "
+                f"feature; got shape {features.shape}. Stack the rows' candidates."
+            )
+        self.features = features
+        self.counts = _check_counts(counts, features.shape[0])
+        self.positions = _check_positions(positions, self.counts)
+        self.width = width
+
+    @classmethod
+    def from_context(
+        cls, X: Any, action_features: Any = None, available: Any = None
+    ) -> "Candidates":
+        """Cross each row's context with each action's features.
+
+        A candidate's features are the products of every context feature with every
+        action feature, followed by the action's features themselves. Actions keep
+        their numbers: one that is not available gets probability 0.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_context_features)
+            The contexts.
+        action_features : array-like or sparse matrix, default=None
+            Of shape (n_actions, n_action_features), or (n_rows, n_actions,
+            n_action_features) if they change from row to row. By default each
+            column of `available` is an action known only by its number.
+        available : array-like of bool of shape (n_rows, n_actions), default=None
+            Which actions each row offers. By default all.
+
+        Returns
+        -------
+        Candidates
+            Sparse if an input is sparse or there are no `action_features`.
+        """
+        X = _check_numbers(X, "X")
+        if action_features is not None:
+            action_features = _check_numbers(action_features, "action_features")
+            if action_features.ndim > 3:
+                raise ValueError(
+                    "action_features must have two or three dimensions; got shape "
+                    f"{action_features.shape}. Flatten each action's features."
+                )
+        elif available is not None:
+            n_actions = np.atleast_1d(available).shape[-1]
+            action_features = sparse.identity(n_actions, dtype=X.dtype, format="csr")
+        else:
+            raise ValueError(
+                "Pass action_features or available, to say which actions exist."
+            )
+        shape = (X.shape[0], action_features.shape[-2])
+        available = _check_available(available, shape)
+        rows, positions = np.nonzero(available)
+        if action_features.ndim == 3:
+            check_same_length(X=X.shape[0], action_features=len(action_features))
+            offered = action_features[rows, positions]
+        else:
+            offered = action_features[positions]
+        features = _cross(X[rows], offered)
+        return cls(features, available.sum(axis=1), positions=positions, width=shape[1])
+
+    def with_features(self, features: Any) -> "Candidates":
+        """Return the same candidates with other features.
+
+        Parameters
+        ----------
+        features : array-like or sparse matrix of shape (n_candidates, n_features)
+            The new stacked features.
+
+        Returns
+        -------
+        Candidates
+            With the same counts and positions.
+        """
+        return Candidates(
+            features, self.counts, positions=self.positions, width=self.width
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of features."""
+        return len(self), self.features.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, key: Any) -> "Candidates":
+        rows = row_key(key)
+        counts = self.counts[rows]
+        entries = ranges(starts_of(self.counts)[rows], counts)
+        features = take_rows(self.features, entries)
+        positions = self.positions[entries]
+        return Candidates(features, counts, positions=positions, width=self.width)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(
+            "Candidates is not a table. In a pipeline, wrap the step in "
+            "CandidateTransformer; elsewhere, use its features attribute."
+        )
+
+    def __repr__(self) -> str:
+        n_candidates, n_features = self.features.shape
+        return (
+            f"<Candidates: {len(self)} rows, {n_candidates} candidates, "
+            f"{n_features} features>"
+        )
+
+
+def starts_of(counts: Array) -> Array:
+    """Return where each run begins, when runs of these lengths are stacked."""
+    return np.cumsum(counts) - counts
+
+
+def ranges(starts: Array | int, counts: Array) -> Array:
+    """Concatenate ``arange(start, start + count)`` over the pairs."""
+    return np.arange(counts.sum()) + np.repeat(starts - starts_of(counts), counts)
+
+
+def _cross(context: Matrix, action: Matrix) -> Matrix:
+    """Return ``[context ⊗ action, action]`` row by row."""
+    n, width = action.shape
+    if not (sparse.issparse(context) or sparse.issparse(action)):
+        products = context[:, :, None] * action[:, None, :]
+        return np.hstack([products.reshape(n, -1), action])
+    context, action = sparse.coo_array(context), sparse.csr_array(action)
+    partners = action[context.row].tocoo()
+    n_columns = context.shape[1] * width
+    # scikit-learn's trees take only 32-bit indices.
+    index = np.int32 if max(n_columns, partners.nnz) < 2**31 else np.int64
+    rows = context.row[partners.row].astype(index)
+    columns = context.col[partners.row].astype(index) * width + partners.col.astype(
+        index
+    )
+    values = context.data[partners.row] * partners.data
+    products = sparse.csr_array((values, (rows, columns)), shape=(n, n_columns))
+    return sparse.hstack([products, action], format="csr")
+
+
+def _check_numbers(values: Any, name: str) -> Matrix:
+    refuse_lazy(values, name)
+    return check_array(
+        values,
+        accept_sparse="csr",
+        dtype=[np.float64, np.float32],
+        allow_nd=name == "action_features",
+        input_name=name,
+    )
+
+
+def _check_available(available: Any, shape: tuple[int, int]) -> Array:
+    if available is None:
+        return np.ones(shape, dtype=bool)
+    mask = np.asarray(available)
+    if mask.shape != shape or not np.isin(mask, (0, 1)).all():
+        raise ValueError(
+            f"available must hold True or False for each row and action, in shape "
+            f"{shape}; got {mask.dtype} values in shape {mask.shape}."
+        )
+    return mask.astype(bool)
+
+
+def _as_integers(values: Any, name: str) -> Array:
+    array = np.asarray(values)
+    is_numeric = array.ndim == 1 and array.dtype.kind in "iuf"
+    if not is_numeric or not np.isfinite(array).all() or (array % 1).any():
+        raise ValueError(f"{name} must be a vector of whole numbers; got {array!r}.")
+    return array.astype(np.intp)
+
+
+def _check_counts(counts: Any, n_candidates: int) -> Array:
+    checked = _as_integers(counts, "counts")
+    if (checked < 1).any():
+        raise ValueError(
+            f"Row {(checked < 1).argmax()} has no action available. Every row needs "
+            "a count of at least 1: give it a candidate, or remove it."
+        )
+    if checked.sum() != n_candidates:
+        raise ValueError(
+            f"counts add up to {checked.sum()}, but features has {n_candidates} rows. "
+            "Stack one row of features for each candidate."
+        )
+    return checked
+
+
+def _check_positions(positions: Any, counts: Array) -> Array:
+    within_row = ranges(0, counts)
+    if positions is None:
+        return within_row
+    checked = _as_integers(positions, "positions")
+    check_same_length(features=len(within_row), positions=len(checked))
+    if (checked < 0).any() or (np.diff(checked)[within_row[1:] > 0] <= 0).any():
+        raise ValueError("positions must start at 0 or above and rise within each row.")
+    return checked

@@ -1,0 +1,1 @@
+"""The learning algorithms, free of scikit-learn's plumbing. One folder each."""

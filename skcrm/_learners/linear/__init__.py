@@ -1,0 +1,1 @@
+"""Linear policies: POEM, Norm-POEM, DR-POEM, and the choice between them."""

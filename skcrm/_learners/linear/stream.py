@@ -1,0 +1,194 @@
+"""Learning from a log that arrives in chunks, one AdaGrad pass over each."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from skcrm._base.typing import Array, Seed
+from skcrm._nuisance.imitation import start_penalty
+from skcrm._optim.losses import LossSummary
+from skcrm._optim.minimisers import Stochastic
+from skcrm._optim.objective import Objective
+from skcrm._optim.penalties import Penalty
+from skcrm._optim.penalties.l2 import L2
+from skcrm._optim.problem import Problem
+from skcrm._optim.ranges import differ
+from skcrm._optim.rows import Rows
+from skcrm._optim.solvers.adagrad import AdaGrad
+from skcrm._optim.terms.counterfactual import Counterfactual, WeightedSums
+from skcrm._optim.terms.likelihood import Likelihood
+
+# The risk's sums are a moving average over about this many rows.
+_WINDOW = 2000
+# Typical squares of a row's slope in a score, and of a feature over its range.
+_SLOPE_SQUARE = 0.2
+_FEATURE_SQUARE = 0.1
+
+
+class Stream:
+    """One chunk's view of `state`: a dict of plain data that it updates in place.
+
+    What a whole log would tell is known of the rows so far: their number, the columns'
+    ranges and the losses' moments.
+    """
+
+    def __init__(
+        self,
+        state: dict[str, Any],
+        problem: Problem,
+        method: Callable[[np.random.RandomState], Stochastic],
+    ) -> None:
+        self._state, self._problem, self._method = state, problem, method(state["rng"])
+        state["n_rows"] += problem.n_rows
+        state["mass"] += problem.mass
+        self.n_rows, self.mass = state["n_rows"], state["mass"]
+        for arrays in (state["start"], state["policy"]):
+            # A model loaded as a memory map holds read-only arrays.
+            arrays.update({k: np.require(a, None, "W") for k, a in arrays.items()})
+        old_units = self._measure_columns()
+        state["low"] = np.minimum(state["low"], problem.geometry.low)
+        state["high"] = np.maximum(state["high"], problem.geometry.high)
+        self.units = self._measure_columns()
+        self._follow_columns(old_units)
+
+    @staticmethod
+    def begin(problem: Problem, random_state: Seed) -> dict[str, Any]:
+        """Return the state before the first chunk."""
+        seed = check_random_state(random_state).randint(2**31)
+        return {
+            "n_rows": 0.0,
+            "mass": 0.0,
+            "low": problem.geometry.low,
+            "high": problem.geometry.high,
+            "centre": problem.geometry.dense_centre(problem.fit_intercept),
+            "rng": np.random.RandomState(seed),
+            "continues": False,
+            "start": _before_first_step(problem.zeros()),
+            "policy": _before_first_step(problem.zeros()),
+        }
+
+    @staticmethod
+    def remember(problem: Problem) -> dict[str, Any]:
+        """Return what `resume` needs to know of a whole log that was fitted."""
+        geometry = problem.geometry
+        return {
+            "totals": {"n_rows": problem.n_rows, "mass": problem.mass},
+            "columns": problem.columns,
+            "low": geometry.low,
+            "high": geometry.high,
+            "centre": geometry.dense_centre(problem.fit_intercept),
+            "density": geometry.density,
+        }
+
+    @staticmethod
+    def resume(
+        state: dict[str, Any], seen: dict[str, Any], coef: Array, batch_size: int
+    ) -> None:
+        """Make a new `state` go on from a fit, as if its log had been streamed."""
+        table = np.zeros((4, len(coef) - 1))
+        names = ("low", "high", "centre", "density")
+        table[:, seen["columns"]] = [seen[name] for name in names]
+        state["low"], state["high"], state["centre"], density = table
+        state.update(seen["totals"], continues=True, n_fitted=seen["totals"]["n_rows"])
+        state["start"]["coef"], state["policy"]["coef"] = coef, coef.copy()
+        # With steps as long as a fresh start's, a few rows would undo the fit.
+        squares = np.append(_FEATURE_SQUARE * density, 1) * _SLOPE_SQUARE
+        state["policy"]["squares"] += squares[:, None] * state["n_rows"] / batch_size**2
+
+    @property
+    def coef(self) -> Array:
+        """The current policy."""
+        return self._state["policy"]["coef"]
+
+    @property
+    def start(self) -> Array:
+        """The current start, toward which an L2 penalty pulls."""
+        return self._state["start"]["coef"]
+
+    def merge_losses(self) -> LossSummary:
+        """Take in the chunk's losses, and return the summary of all so far."""
+        losses = self._problem.losses
+        if "losses" in self._state:
+            share = self._problem.mass / self.mass
+            losses = LossSummary(**self._state["losses"]).merge(losses, share)
+        self._state["losses"] = asdict(losses)
+        return losses
+
+    def follow_labels(self, penalty: Penalty) -> None:
+        """Move the policy toward the chunk's true labels."""
+        term = Likelihood(self._problem.mass)
+        self._step("policy", term, self._problem.rows, penalty, term.fixed_slopes)
+
+    def follow_start(self, rows: Rows) -> None:
+        """Move the start toward the weighted rows' actions, and the policy with it."""
+        if self._state["continues"]:
+            return
+        before = self.start.copy()
+        penalty = L2(start_penalty(self._problem.space, self.n_rows), self.units)
+        term = Likelihood(self._problem.mass)
+        self._step("start", term, rows, penalty, term.fixed_slopes)
+        self._state["policy"]["coef"] += self.start - before
+
+    def follow_risk(
+        self, term: Counterfactual, rows: Rows, penalty: Callable[[Array], Penalty]
+    ) -> None:
+        """Move the policy down the risk, as if the chunk stood for all rows so far."""
+        state, n_chunk = self._state, self._problem.n_rows
+        # The sums are kept as means a row, since the number of rows grows.
+        fresh = Objective(term, rows, self._problem.dtype).sums(self.coef)
+        n_streamed = self.n_rows - state.get("n_fitted", 0)
+        share = n_chunk / max(n_chunk, min(n_streamed, _WINDOW))
+        share = share if "means" in state else 1.0
+        means = replace(fresh, values=fresh.values * share / n_chunk)
+        if share < 1:
+            means += WeightedSums(state["means"] * (1 - share), state["log_scale"])
+        state["means"], state["log_scale"] = means.values, means.log_scale
+        _, slopes = term.total(replace(means, values=means.values * self.n_rows))
+        growth = self.n_rows / n_chunk
+        self._step("policy", term, rows, penalty(self.start), slopes, growth)
+
+    def _measure_columns(self) -> Array:
+        low, high = self._state["low"], self._state["high"]
+        # A column that has not varied yet is measured by its size.
+        size = np.where(differ(low, high, self._problem.dtype), high - low, abs(high))
+        return np.where(size > 0, size, 1)[:, None]
+
+    def _follow_columns(self, old_units: Array) -> None:
+        """Keep what was learned on a narrow range from being stretched over a wide."""
+        state, share = self._state, self._problem.mass / self.mass
+        centre, grown = state["centre"], np.flatnonzero(self.units > old_units)
+        # As the standard deviation would grow, so that one late outlier does little.
+        ratios = self.units[grown] / old_units[grown]
+        growth = np.hypot(np.sqrt(1 - share), np.sqrt(share) * ratios)
+        for name in () if state["continues"] else ("start", "policy"):
+            coef = state[name]["coef"]
+            coef[-1] += centre[grown] @ (coef[grown] * (1 - 1 / growth))
+            coef[grown] /= growth
+        drift = np.where(centre != 0, self._problem.geometry.centre - centre, 0)
+        state["centre"] = centre + share * drift
+
+    def _step(
+        self,
+        name: str,
+        term: Any,
+        rows: Rows,
+        penalty: Penalty,
+        slopes: Any,
+        growth: float = 1.0,
+    ) -> None:
+        problem = self._problem
+        solver = AdaGrad(
+            **self._state[name],
+            centre=self._state["centre"],
+            span=self.units[:, 0],
+            fit_intercept=problem.fit_intercept,
+        )
+        objective = Objective(term, rows, problem.dtype)
+        self._method.run_epoch(solver, objective, penalty, slopes, growth)
+
+
+def _before_first_step(coef: Array) -> dict[str, Array]:
+    return {"coef": coef.copy(), "squares": AdaGrad.initial_squares(coef.shape)}

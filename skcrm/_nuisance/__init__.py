@@ -1,0 +1,1 @@
+"""Models of the loss and of the logger, which estimates and learners build on."""

@@ -1,0 +1,209 @@
+"""The built-in loss model: ridge regression that is additive over the action's parts.
+
+    δ̂(x, a) = b(x) + Σ_j (a_j − reference_j) · f_j(x)
+
+with linear ``b`` and ``f_j``. The products ``x ⊗ a`` are never formed: ``b`` and the
+``f_j`` are the columns of one score matrix. Losses are in standard deviations.
+
+The reference is the mean action, or the logger's probabilities. The second keeps a
+wrong ``b`` from biasing the ``f_j``, but makes the true ``b`` less linear, so held-out
+rows decide.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._optim.block import Block
+from skcrm._optim.minimisers import FullBatch
+from skcrm._optim.objective import Objective
+from skcrm._optim.penalties.l2 import L2
+from skcrm._optim.problem import Problem
+from skcrm._optim.rows import LocalRows
+from skcrm._optim.terms.squares import SquaredError
+from skcrm._spaces import ActionSpace, Ragged
+
+_METHOD = FullBatch(max_iter=100, tol=2e-4)
+_STEPS = 10 ** (np.arange(1, 18) / 2)
+# A walk along the penalties ends at a clear rise in error, or after idle steps.
+_CLEAR_RISE = 1.001
+_PATIENCE = 3
+# An action's mean effect is pulled to 0 by at most this many imagined rows.
+_MOST_PRIOR_ROWS = 100
+
+
+class LossTable(NamedTuple):
+    """A modelled loss for every row and action: ``baseline + Σ indicators·effects``."""
+
+    baseline: Array
+    effects: Array
+
+    def expected(self, space: ActionSpace, probabilities: Array) -> Array:
+        """Return each row's modelled loss under a policy, or for given indicators."""
+        return self.baseline + space.row_sums(probabilities * self.effects)
+
+
+class RidgeSettings(NamedTuple):
+    """The penalties on ``b`` and the ``f_j``, beside a sum of squared errors."""
+
+    on_baseline: float
+    on_effects: float
+    by_logger: bool = False
+
+
+@dataclass
+class Ridge:
+    """The model fitted to all rows, and the table of its cross-fitted versions."""
+
+    coef: Array
+    settings: RidgeSettings
+    #: The mean action, or the coefficients of the logger's copy.
+    reference: Array
+    table: LossTable
+
+    def tabulate(self, block: Block) -> LossTable:
+        """Return the model's table for other rows."""
+        design = _with_design(block, self.reference, self.settings.by_logger)
+        return _table(design, design.scores(self.coef.astype(design.values.dtype)))
+
+
+def cross_fit_ridge(
+    problem: Problem,
+    folds: Array,
+    logger: Array | None = None,
+    settings: RidgeSettings | None = None,
+) -> Ridge:
+    """Fit the model, by default with the settings that predict held-out folds best."""
+    if settings is not None:
+        validation = _Validation(problem, folds, logger if settings.by_logger else None)
+        return validation.refit(validation.run(settings, None))
+    validation = _Validation(problem, folds, None)
+    # Strong enough to flatten the widest column's coefficient.
+    variance = problem.geometry.variances.max(initial=1e-12)
+    top = 30 * problem.mass * variance * validation.curvature[1:].mean()
+    best = validation.run(RidgeSettings(top, top), None)
+    best = validation.walk(best, (RidgeSettings(a, a) for a in top / _STEPS))
+    # Actions often matter much less than contexts do.
+    alpha = best.settings.on_baseline
+    best = validation.walk(best, (RidgeSettings(alpha, a) for a in alpha * _STEPS))
+    if logger is not None:
+        other = _Validation(problem, folds, logger)
+        trial = other.run(best.settings._replace(by_logger=True), best)
+        if trial.error < best.error:
+            return other.refit(trial)
+    return validation.refit(best)
+
+
+class _Trial(NamedTuple):
+    error: float
+    settings: RidgeSettings
+    coefs: list[Array]
+    held_out_scores: Array
+
+
+class _Validation:
+    """Fits to the folds of a problem, around the mean action or a given logger."""
+
+    def __init__(self, problem: Problem, folds: Array, logger: Array | None) -> None:
+        # One far value would decide a squared error.
+        whole = problem.geometry.clip(problem.whole)
+        indicators = whole.space.indicators(whole.codes)
+        entry_mass = whole.space.per_entry(whole.mass)
+        mean_action = (entry_mass * indicators).sum(axis=0) / problem.mass
+        self.problem = problem
+        self.reference = mean_action if logger is None else logger
+        whole = replace(whole, losses=problem.losses.standardise(whole.losses))
+        self.block = _with_design(whole, self.reference, logger is not None)
+        squares = (entry_mass * self.block.values**2).sum(axis=0)
+        self.curvature = squares / problem.mass + 1 / problem.n_rows
+        self.folds = [
+            (
+                LocalRows(self.block.take(np.flatnonzero(folds != fold))),
+                self.block.take(np.flatnonzero(folds == fold)),
+                whole.space.take(np.flatnonzero(folds == fold))[1],
+            )
+            for fold in np.unique(folds)
+        ]
+
+    def run(self, settings: RidgeSettings, previous: _Trial | None) -> _Trial:
+        zeros = np.zeros((len(self.problem.columns) + 1, len(self.curvature)))
+        starts = [zeros] * len(self.folds) if previous is None else previous.coefs
+        scores, coefs = np.empty(self.block.values.shape), []
+        for (train, test, entries), start in zip(self.folds, starts, strict=True):
+            coefs.append(self._fit(train, settings, start))
+            scores[entries] = test.scores(coefs[-1].astype(self.problem.dtype))
+        error, _ = SquaredError(1, self.curvature).forward(self.block, scores.copy())
+        return _Trial(error, settings, coefs, scores)
+
+    def walk(self, best: _Trial, path: Iterable[RidgeSettings]) -> _Trial:
+        trial, n_idle = best, 0
+        for settings in path:
+            trial, n_idle = self.run(settings, trial), n_idle + 1
+            if trial.error < best.error:
+                best, n_idle = trial, 0
+            if trial.error > _CLEAR_RISE * best.error or n_idle == _PATIENCE:
+                break
+        return best
+
+    def refit(self, trial: _Trial) -> Ridge:
+        start = np.mean(trial.coefs, axis=0)
+        coef = self._fit(LocalRows(self.block), trial.settings, start)
+        table = _table(self.block, trial.held_out_scores)
+        return Ridge(coef, trial.settings, self.reference, table)
+
+    def _fit(self, rows: LocalRows, settings: RidgeSettings, start: Array) -> Array:
+        geometry, mass = self.problem.geometry, rows.whole.mass.sum()
+        alphas = np.full(len(self.curvature), settings.on_effects / mass)
+        alphas[0] = settings.on_baseline / mass
+        # A mean effect is expected to be as large as all the features' together.
+        spread = geometry.variances.sum()
+        row_mass = self.problem.mass / self.problem.n_rows
+        prior = settings.on_effects / spread if spread > 1e-12 else row_mass
+        on_means = min(prior, _MOST_PRIOR_ROWS * row_mass) / mass
+        term = SquaredError(mass, self.curvature + on_means)
+        objective = _WithShrunkMeans(
+            term, rows, self.problem.dtype, geometry.centre, on_means
+        )
+        penalty = L2(alphas, self.problem.units)
+        return _METHOD.minimise(
+            objective, penalty, start, geometry, geometry.centred
+        ).coef
+
+
+@dataclass
+class _WithShrunkMeans(Objective):
+    """Penalises the mean of each ``f_j``, or a lucky row would crown a rare action."""
+
+    centre: Array
+    alpha: float
+
+    def __call__(self, coef: Array) -> tuple[float, Array]:
+        value, gradient = super().__call__(coef)
+        mean_row = np.append(self.centre, 1)
+        means = mean_row @ coef
+        means[0] = 0
+        gradient += mean_row[:, None] @ (self.alpha * means[None])
+        return value + self.alpha / 2 * means @ means, gradient
+
+
+def _with_design(block: Block, reference: Array, by_logger: bool) -> Block:
+    """Set `values` to the factors of ``b`` and the ``f_j`` in the logged loss."""
+    space, dtype = block.space, block.features.dtype
+    if by_logger:
+        reference = space.probabilities(block.scores(reference.astype(dtype)))
+    if isinstance(space, Ragged):
+        # b is linear in a mean of the row's candidates.
+        first = reference = reference if by_logger else space.uniform()
+    else:
+        first = np.ones((len(block), 1))
+    design = np.hstack([first, space.indicators(block.codes) - reference])
+    return replace(block, values=design.astype(dtype))
+
+
+def _table(design: Block, scores: Array) -> LossTable:
+    space, effects = design.space, scores[:, 1:].astype(np.float64)
+    logged_effects = space.row_sums(space.indicators(design.codes) * effects)
+    return LossTable(space.row_sums(scores * design.values) - logged_effects, effects)

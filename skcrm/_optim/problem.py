@@ -1,0 +1,134 @@
+"""A log made ready for training."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._optim.block import Block
+from skcrm._optim.geometry import Geometry
+from skcrm._optim.losses import LossSummary, count_rows_and_mass
+from skcrm._optim.minimisers import Method
+from skcrm._optim.objective import Objective
+from skcrm._optim.penalties import Penalty
+from skcrm._optim.rows import LocalRows, Rows
+from skcrm._optim.solvers import Solution
+from skcrm._optim.terms import Term
+from skcrm._spaces import ActionSpace, Ragged
+
+
+class Problem:
+    """Rows with their summaries, which all fits to these rows share.
+
+    Sparse columns that hold nothing are left out unless `keep_empty`. A `coef` here
+    has rows for the others only; `expand` and `restrict` convert.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        space: ActionSpace,
+        *,
+        fit_intercept: bool = True,
+        scaled: bool = True,
+        keep_empty: bool = False,
+    ) -> None:
+        counts = rows.reduce(count_rows_and_mass)
+        if counts is None:
+            raise ValueError(
+                "Every sample_weight is zero. Give at least one row a positive weight."
+            )
+        self.n_rows, self.mass = counts
+        self.space = space
+        self.dtype, is_sparse, self.n_features = rows.reduce(_storage)[0]
+        self.columns = np.arange(self.n_features)
+        if is_sparse and not keep_empty:
+            is_used = rows.reduce(_used_columns)
+            if is_used.any() and not is_used.all():
+                self.columns = np.flatnonzero(is_used)
+                numbers = np.cumsum(is_used, dtype=np.int32) - 1
+                rows = rows.transform(partial(_renumber, numbers, len(self.columns)))
+        self.rows = rows
+        # What all of a row's candidates share cancels, be it an intercept or a shift.
+        is_ragged = isinstance(space, Ragged)
+        self.fit_intercept = fit_intercept and not is_ragged
+        centred = fit_intercept or is_ragged
+        self.geometry = Geometry(rows, self.dtype, centred=centred, scaled=scaled)
+        self.units = self.geometry.units[:, None]
+        self.shared: dict[str, Any] = {}
+
+    @cached_property
+    def losses(self) -> LossSummary:
+        """The losses' range, mean and spread."""
+        return LossSummary.of(self.rows)
+
+    @property
+    def whole(self) -> Block:
+        """All rows as one block, for work that needs them in one place."""
+        if not isinstance(self.rows, LocalRows):
+            raise ValueError(
+                "Cross-fitting and solver='adagrad' need the rows in one place, not in "
+                "Dask arrays. Compute them, or use NormPOEMClassifier with L-BFGS."
+            )
+        return self.rows.whole
+
+    def with_all_columns(self) -> Block:
+        """Return `whole` with the columns where X had them."""
+        if len(self.columns) == self.n_features:
+            return self.whole
+        return self.whole.renumber(self.columns, self.n_features)
+
+    def once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Return ``compute()``, which all fits to this problem share under `name`."""
+        if name not in self.shared:
+            self.shared[name] = compute()
+        return self.shared[name]
+
+    def subset(self, rows: Array) -> "Problem":
+        """Return the problem of some rows, with the same columns and units."""
+        part = copy.copy(self)
+        part.rows, part.shared = LocalRows(self.whole.take(rows)), {}
+        part.n_rows, part.mass = count_rows_and_mass(part.whole)
+        part.losses = self.losses
+        return part
+
+    def zeros(self) -> Array:
+        """Return the coefficients of the uniform policy."""
+        return np.zeros((len(self.columns) + 1, self.space.n_columns))
+
+    def expand(self, coef: Array) -> Array:
+        """Return `coef` with a row for every column of X."""
+        full = np.zeros((self.n_features + 1, coef.shape[1]))
+        full[np.append(self.columns, -1)] = coef
+        return full
+
+    def restrict(self, coef: Array) -> Array:
+        """Invert `expand`."""
+        return coef[np.append(self.columns, -1)].astype(np.float64)
+
+    def minimise(
+        self, term: Term, rows: Rows, penalty: Penalty, start: Array, method: Method
+    ) -> Solution:
+        """Minimise a term over `rows`, which are made from this problem's."""
+        objective = Objective(term, rows, self.dtype)
+        return method.minimise(
+            objective, penalty, start, self.geometry, self.fit_intercept
+        )
+
+
+def _storage(block: Block) -> list[tuple[np.dtype, bool, int]]:
+    return [(block.features.dtype, block.is_sparse, block.features.shape[1])]
+
+
+def _used_columns(block: Block) -> Array:
+    # Boolean arrays add up to their union.
+    is_used = np.zeros(block.features.shape[1], dtype=bool)
+    is_used[block.features.indices] = True
+    return is_used
+
+
+def _renumber(numbers: Array, n_features: int, block: Block) -> Block:
+    return block.renumber(numbers, n_features)

@@ -1,0 +1,1 @@
+"""Checks of a log itself, whatever the policy."""

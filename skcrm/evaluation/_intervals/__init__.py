@@ -1,0 +1,1 @@
+"""Confidence intervals on a risk, and on a difference of two."""
