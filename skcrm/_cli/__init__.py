@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import skcrm
+from skcrm._base.wording import command_line_wording
 from skcrm._cli import check, evaluate, learn, predict, reproduce
 from skcrm._cli.flags import in_flags
 from skcrm._cli.output import one_line, say
@@ -36,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A console that lacks a column's letters must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), command_line_wording():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = partial(_show_warning, args)
             status = args.run(args) or 0
