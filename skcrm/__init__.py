@@ -1,6 +1,7 @@
 """Counterfactual risk minimisation for scikit-learn."""
 
 from skcrm._data import BanditLog, Candidates, Feedback
+from skcrm._data.encoder import TableEncoder, make_table_encoder
 from skcrm._estimators.candidate_transformer import CandidateTransformer
 from skcrm._estimators.crm_cv import CRMClassifierCV
 from skcrm._estimators.dr_poem import DRPOEMClassifier
@@ -24,8 +25,10 @@ __all__ = [
     "MaxEntClassifier",
     "NormPOEMClassifier",
     "POEMClassifier",
+    "TableEncoder",
     "action_probability",
     "make_counterfactual_scorer",
+    "make_table_encoder",
     "sample_actions",
     "suggest_param_grid",
 ]

@@ -7,9 +7,9 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data import Feedback
+from skcrm._data.encoder import as_numbers
 from skcrm._nuisance.loss_model import LossTable, cross_fit_losses
 from skcrm._spaces import Multilabel, Ragged
-from skcrm.evaluation._numbers import as_numbers
 from skcrm.evaluation._policy import PolicyOnLog
 
 

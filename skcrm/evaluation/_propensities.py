@@ -15,11 +15,11 @@ from skcrm._base.typing import Array, Matrix, Seed
 from skcrm._data import Candidates
 from skcrm._data.checks import check_actions, check_same_length
 from skcrm._data.chunks import is_chunked
+from skcrm._data.encoder import as_numbers
 from skcrm._data.indexing import count_rows, take_rows
 from skcrm._optim.folds import context_folds
 from skcrm._spaces import ActionSpace, Multiclass, Multilabel, Ragged
 from skcrm._spaces.policy import policy_distribution
-from skcrm.evaluation._numbers import as_numbers
 from skcrm.exceptions import OverlapWarning
 
 # L2 penalties on the summed log-likelihood of standardised features, strongest first.

@@ -15,10 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from skcrm import Feedback
+from skcrm._data.encoder import as_numbers
 from skcrm._risks.ratio import ratio_estimate, ratio_sums
 from skcrm._risks.snips import snips_terms
 from skcrm.evaluation import estimate_risk
-from skcrm.evaluation._numbers import as_numbers
 from skcrm.exceptions import OverlapWarning
 from tests.evaluation.logs import (
     METHODS,
