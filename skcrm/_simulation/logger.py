@@ -17,7 +17,7 @@ from skcrm._data import BanditLog, Candidates
 from skcrm._data.checks import check_actions, check_losses, check_same_length
 from skcrm._data.indexing import count_rows, take_rows
 from skcrm._simulation import policy
-from skcrm._simulation.losses import LOSSES, corrupt
+from skcrm._simulation.kinds import LOSSES, kind_of
 from skcrm._spaces.policy import sample_actions
 
 
@@ -120,8 +120,8 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         self._check_settings()
         X = self._check_contexts(X, reset=True)
         y = _check_labels(X, y)
-        classes = np.unique(y) if y.ndim == 1 else None
-        if classes is not None and len(classes) < 2:
+        classes = kind_of(y).values
+        if len(classes) < 2:
             raise ValueError(
                 "y holds only one class, so there is nothing to choose between. "
                 "Pass rows of at least two classes."
@@ -156,8 +156,8 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         X = self._check_contexts(X, reset=False)
         if y is None:
             return X
-        y = _check_labels(X, y)
-        self._check_same_kind(y)
+        kind = self.policy_._kind()
+        y = _check_like_fit(_check_labels(X, y), kind.values, kind.row_shape)
         # A stream of its own, or the training rows would decide the draws.
         seed = check_random_state(self.random_state).randint(MAX_SEED)
         rng = np.random.RandomState(seed)
@@ -165,8 +165,10 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         X, y = take_rows(X, rows), y[rows]
         actions, propensities = sample_actions(self.policy_, X, random_state=rng)
         if self.label_noise:
-            y = corrupt(y, self.policy_.classes_, self.label_noise, rng)
-        loss = self.loss if callable(self.loss) else LOSSES[self.loss]
+            hit = rng.random_sample(y.shape) < self.label_noise
+            steps = hit * rng.randint(1, len(kind.values), size=y.shape)
+            y = kind.values.take(np.searchsorted(kind.values, y) + steps, mode="wrap")
+        loss = self.loss if callable(self.loss) else kind.losses[self.loss]
         losses = check_losses(loss(y, actions.copy()))
         check_same_length(actions=len(actions), losses=len(losses))
         return BanditLog(X, actions, losses, propensities)
@@ -239,21 +241,6 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         # A given estimator checks its own input, which may be text or have gaps.
         return validate_data(self, X, "no_validation", reset, skip_check_array=True)
 
-    def _check_same_kind(self, y: Array) -> None:
-        fitted = self.policy_
-        shape = (len(y), len(fitted.classes_)) if fitted.multilabel_ else (len(y),)
-        if y.shape != shape:
-            raise ValueError(
-                f"y must have shape {shape}, with the columns that fit saw; "
-                f"got {y.shape}."
-            )
-        if y.ndim == 1 and not np.isin(y, fitted.classes_).all():
-            row = np.isin(y, fitted.classes_).argmin()
-            raise ValueError(
-                f"Row {row} of y has the class {y.tolist()[row]!r}, which fit never "
-                "saw, so no action could be right. Fit on rows of every class."
-            )
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
@@ -272,4 +259,19 @@ def _check_labels(X: Any, y: Any) -> Array:
         )
     y = check_actions(y, name="y")
     check_same_length(X=count_rows(X), y=len(y))
-    return y.astype(int) if y.ndim == 2 else y
+    return y
+
+
+def _check_like_fit(y: Array, values: Array, row_shape: tuple[int, ...]) -> Array:
+    if y.shape[1:] != row_shape:
+        raise ValueError(
+            f"y must have shape {(len(y), *row_shape)}, with the columns that fit saw; "
+            f"got {y.shape}."
+        )
+    if not np.isin(y, values).all():
+        row = np.isin(y, values).argmin()
+        raise ValueError(
+            f"Row {row} of y has the class {y.tolist()[row]!r}, which fit never "
+            "saw, so no action could be right. Fit on rows of every class."
+        )
+    return y.astype(values.dtype)
