@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skcrm import Feedback, MaxEntClassifier, NormPOEMClassifier, POEMClassifier
+from skcrm import (
+    CRMClassifierCV,
+    DRPOEMClassifier,
+    Feedback,
+    MaxEntClassifier,
+    NormPOEMClassifier,
+    POEMClassifier,
+)
 from skcrm._data.checks import check_same_length, check_sample_weight
 from skcrm._data.indexing import count_rows, take_rows
 from skcrm._estimators.inputs import _check_labels
@@ -15,9 +22,6 @@ class FromLabels:
 
     def fit(self, X, y, sample_weight=None):
         return self._on_log(super().fit, X, y, sample_weight)
-
-    def partial_fit(self, X, y, classes=None, sample_weight=None):
-        return self._on_log(super().partial_fit, X, y, sample_weight, classes=classes)
 
     def score(self, X, y, sample_weight=None):
         return MaxEntClassifier.score(self, X, y, sample_weight)
@@ -45,12 +49,39 @@ class FromLabels:
         )
 
 
-class POEMFromLabels(FromLabels, POEMClassifier):
+class StreamFromLabels(FromLabels):
+    def partial_fit(self, X, y, classes=None, sample_weight=None):
+        return self._on_log(super().partial_fit, X, y, sample_weight, classes=classes)
+
+
+class POEMFromLabels(StreamFromLabels, POEMClassifier):
     pass
 
 
-class NormPOEMFromLabels(FromLabels, NormPOEMClassifier):
+class NormPOEMFromLabels(StreamFromLabels, NormPOEMClassifier):
     pass
+
+
+class DRPOEMFromLabels(StreamFromLabels, DRPOEMClassifier):
+    pass
+
+
+class CRMFromLabels(FromLabels, CRMClassifierCV):
+    pass
+
+
+def cannot_apply(estimator):
+    folds = "Folds are balanced by their number of rows, which repeats change."
+    reasons = {
+        "check_sample_weight_equivalence_on_dense_data": folds,
+        "check_sample_weight_equivalence_on_sparse_data": folds,
+    }
+    if isinstance(estimator, CRMClassifierCV):
+        reasons["check_fit2d_1sample"] = "The log of one row has two rows."
+        reasons["check_classifiers_multilabel_output_format_predict_proba"] = (
+            "A nearly deterministic policy's probabilities round to 1."
+        )
+    return reasons
 
 
 @pytest.mark.filterwarnings("ignore::skcrm.exceptions.NoFeedbackWarning")
@@ -62,4 +93,14 @@ def test_on_labels(estimator, check):
 @pytest.mark.filterwarnings("ignore::skcrm.exceptions.OverlapWarning")
 @parametrize_with_checks([POEMFromLabels(), NormPOEMFromLabels()])
 def test_on_logs(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore::skcrm.exceptions.OverlapWarning")
+@parametrize_with_checks(
+    [DRPOEMFromLabels(), CRMFromLabels(cv=2)], expected_failed_checks=cannot_apply
+)
+def test_cross_fitting_learners_on_logs(estimator, check):
+    if isinstance(estimator, CRMClassifierCV) and "estimator_sparse" in repr(check):
+        pytest.skip("Twenty searches; the check on labels tries the same conversions.")
     check(estimator)

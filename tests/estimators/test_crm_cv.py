@@ -41,10 +41,20 @@ def test_results_show_why_the_winner_won(fitted):
     winner = table.loc[model.best_index_]
     assert winner["criterion"] == table["criterion"].min()
     assert winner["params"].items() <= model.best_estimator_.get_params().items()
-    assert_allclose(table["risk"], table["modelled_risk"] + table["correction"])
-    assert_allclose(table["criterion"], table["risk"] + table["std_error"] / 2)
+    # The true losses are linear, so the residuals have next to nothing to correct.
+    assert winner["correction"] == pytest.approx(0, abs=0.05)
     assert winner["risk"] == pytest.approx(truth.min(axis=1).mean(), abs=0.06)
     assert {"DR-POEM", "Norm-POEM", "tilted logger"} <= set(table["learner"])
+
+
+def test_results_are_in_the_units_of_the_loss(fitted):
+    model, X, feedback, _ = fitted
+    moved = Feedback(feedback.actions, 8 * feedback.losses + 3, feedback.propensities)
+    old, new = model.cv_results_, clone(model).fit(X, moved).cv_results_
+    for name in ("risk", "modelled_risk", "criterion"):
+        assert_allclose(new[name], 8 * old[name] + 3, atol=0.01)
+    for name in ("correction", "std_error"):
+        assert_allclose(new[name], 8 * old[name], atol=0.01)
 
 
 def test_winner_is_an_ordinary_learner(fitted):

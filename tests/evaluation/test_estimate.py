@@ -16,8 +16,6 @@ from sklearn.preprocessing import OneHotEncoder
 
 from skcrm import Feedback
 from skcrm._data.encoder import as_numbers
-from skcrm._risks.ratio import ratio_estimate, ratio_sums
-from skcrm._risks.snips import snips_terms
 from skcrm.evaluation import estimate_risk
 from skcrm.exceptions import OverlapWarning
 from tests.evaluation.logs import (
@@ -86,7 +84,7 @@ def test_row_weight(method):
     assert result.risk == approx(0.2)
 
 
-def test_agrees_with_vw_estimators_and_with_training():
+def test_agrees_with_vw_estimators_and_the_jackknife():
     policy, _, feedback, *_ = make_log()
     chances = policy[np.arange(len(policy)), feedback.actions]
     for method, reference in [("ips", ips.Estimator()), ("snips", snips.Estimator())]:
@@ -94,8 +92,13 @@ def test_agrees_with_vw_estimators_and_with_training():
             reference.add_example(*row)
         result = estimate_risk(chances, None, feedback, method=method)
         assert result.risk == approx(reference.get(), rel=1e-10)
-    terms = snips_terms(chances / feedback.propensities, feedback.losses)
-    assert figures(result)[:2] == approx(ratio_estimate(ratio_sums(*terms)))
+    weights = chances / feedback.propensities
+    left_out = [
+        np.average(np.delete(feedback.losses, row), weights=np.delete(weights, row))
+        for row in range(len(weights))
+    ]
+    jackknife = np.sqrt((len(weights) - 1) * np.var(left_out))
+    assert result.std_error == approx(jackknife, rel=0.005)
 
 
 @pytest.mark.parametrize("space", SPACES)

@@ -88,7 +88,8 @@ def test_every_method_has_every_interval(method, interval):
     wide = estimate_risk(*log[:3], confidence=0.999, **options)
     narrow = estimate_risk(*log[:3], confidence=0.5, **options)
     assert wide.lower < narrow.lower < narrow.upper < wide.upper
-    assert wide.lower < log.risk < wide.upper or wide.ignores_bias
+    # The loss model is the true one, so dropping or shrinking weights adds no bias.
+    assert wide.lower < log.risk < wide.upper
 
 
 def test_missing_weight_widens_the_default_interval():
