@@ -10,7 +10,7 @@ from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
 from skcrm._cli.output import list_commonest
 from skcrm._data import Candidates, Feedback
-from skcrm.io import _cells
+from skcrm.io._table import cells as _cells
 
 
 def respell_actions(feedback: Feedback, classes: Array) -> Feedback:

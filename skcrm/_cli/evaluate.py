@@ -12,7 +12,7 @@ from skcrm._cli.logs import read_like
 from skcrm._cli.models import MODEL_HELP, begins_with_own_log, load_model
 from skcrm._cli.output import add_json_flag, print_result
 from skcrm._cli.verdict import explain_risk, judge
-from skcrm.io._header import matches
+from skcrm.io._table.header import matches
 
 
 def add_parser(subparsers: Any) -> None:

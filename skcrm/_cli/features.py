@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skcrm._cli.output import list_commonest
 from skcrm.io._faults import show
-from skcrm.io._header import UNNAMED
+from skcrm.io._table.header import UNNAMED
 
 _MAX_CATEGORIES = 1000
 # In fewer rows than this, an honest feature may well never repeat.

@@ -4,9 +4,9 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from skcrm.io._header import HEAD_LINES
-from skcrm.io._sheets import is_json
-from skcrm.io._text import open_bytes, read_lines
+from skcrm._base.text_files import open_bytes, read_lines
+from skcrm.io._table.header import HEAD_LINES
+from skcrm.io._table.json_lines import is_json
 
 _VW_LINE = re.compile(r"([^|,;]*\s)?\||\d+:[^|;]*\||\d+:\S+:\S+\s*$")
 # A tag that touches the bar looks like a table's first cell, but these do not.

@@ -8,8 +8,8 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._cli.logs import Log
 from skcrm._cli.times import read_times
-from skcrm.io import _cells
-from skcrm.io._header import find_column
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.header import find_column
 
 
 def hold_out(args: argparse.Namespace, log: Log) -> tuple[Array, Array | None]:

@@ -13,13 +13,14 @@ from skcrm._cli import features
 from skcrm._cli.flags import refuse_idle_flags
 from skcrm._cli.formats import tell_format
 from skcrm._data import Candidates
-from skcrm.io._columns import holds_numbers
-from skcrm.io._decisions import Collector
-from skcrm.io._dsjson import dsjson_decisions
-from skcrm.io._header import find_column, list_columns
-from skcrm.io._sheets import read_sheets
-from skcrm.io._table import Roles, TableReader, is_padding
-from skcrm.io._vw import vw_decisions
+from skcrm.io._table.column_reader import holds_numbers
+from skcrm.io._table.header import find_column, list_columns
+from skcrm.io._table.roles import Roles
+from skcrm.io._table.sources import read_sheets
+from skcrm.io._table.table_reader import TableReader, is_padding
+from skcrm.io._vw.collector import Collector
+from skcrm.io._vw.dsjson import dsjson_decisions
+from skcrm.io._vw.vw_text import vw_decisions
 
 _ROLES = ("action", "propensity", "loss", "reward")
 
@@ -98,6 +99,7 @@ def read_like(
         )
     collector = _collector(args, recipe, feedback, chunk_size)
     collector.remedy_for_lists = "The model takes no lists: learn it with --n-actions."
+    collector.remedy_for_format = "use a model that learned from a cb_adf file"
     if kind != "cb":  # The two formats with candidates give the same columns.
         kind = "dsjson" if found == "dsjson" else "cb_adf"
     return _read_hashed(args, recipe, collector, kind)

@@ -20,9 +20,9 @@ from skcrm._cli.logs import Log, read_like
 from skcrm._cli.models import MODEL_HELP, load_model
 from skcrm._cli.output import check_target, say
 from skcrm._spaces.policy import sample_actions
-from skcrm.io import _cells
-from skcrm.io._columns import holds_numbers
-from skcrm.io._header import matches
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.column_reader import holds_numbers
+from skcrm.io._table.header import matches
 
 _CHUNK_SIZE = 20_000
 _NOT_CSV = (

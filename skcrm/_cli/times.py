@@ -7,9 +7,9 @@ import numpy as np
 
 from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
-from skcrm.io import _cells
 from skcrm.io._faults import show
-from skcrm.io._sheets import Sheet
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.sheet import Sheet
 
 _MONTH, _YEAR = r"(?P<month>0?[1-9]|1[0-2])", r"(?P<year>(?:19|20)\d\d)"
 _MONTHLY = (f"^{_MONTH}[-/.,]{_YEAR}$", f"^{_YEAR}[.,]{_MONTH}$")

@@ -44,10 +44,9 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def paired_p_value(better: Sequence[Outcome], worse: Sequence[Outcome]) -> float:
     """Return the one-tailed paired t-test's p-value that `better` has less loss."""
     gains = np.array([w.loss - b.loss for b, w in zip(better, worse, strict=True)])
-    error = gains.std(ddof=1) / np.sqrt(len(gains))
-    if error == 0:
-        return float(gains.mean() <= 0)
-    return float(stats.t.sf(gains.mean() / error, len(gains) - 1))
+    if np.ptp(gains) == 0:  # The test is undefined without any spread.
+        return float(gains[0] <= 0)
+    return float(stats.ttest_1samp(gains, 0, alternative="greater").pvalue)
 
 
 def _table_1(results: Results) -> str:

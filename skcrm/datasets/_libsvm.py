@@ -1,24 +1,18 @@
 """LibSVM multilabel files: ``label,label index:value …``.
 
-scikit-learn's reader is not used: it names no line in its errors, and takes
-fractional labels and NaN values as they come.
+scikit-learn's reader is not used: it refuses unsorted indices and spaces among labels,
+names no line in its errors, and takes fractional labels and NaN values as they come.
 """
 
-import bz2
-import codecs
-import gzip
-import io
 import os
 import re
-import zlib
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from skcrm._base.text_files import open_bytes, read_lines
 from skcrm._base.typing import Array, Matrix
 
 _HEAD = re.compile(r"[0-9]+(?:\s*,\s*[0-9]+)*(?!\S)")
@@ -51,7 +45,7 @@ def load_multilabel(
     Parameters
     ----------
     train_path, test_path : path-like
-        Text files, plain or compressed with gzip or bzip2.
+        Text files, compressed or not.
 
     Returns
     -------
@@ -100,9 +94,9 @@ def _align(parts: tuple[_Entries, ...], first: int | None = None) -> list[Matrix
 def _read(path: Any) -> tuple[_Entries, _Entries]:
     values, columns, ends = array("d"), array("i"), array("q", [0])
     labels, label_ends = array("i"), array("q", [0])
-    with _open_text(path) as lines:
-        for number, line in enumerate(lines, start=1):
-            content = line.partition("#")[0].strip()
+    with open_bytes(path) as stream:
+        for number, line in read_lines(stream, str(path)):
+            content = line.partition("#")[0].lstrip("\ufeff").strip()
             if not content:
                 continue
             try:
@@ -144,24 +138,3 @@ def _parse(line: str) -> tuple[set[int], list[int], list[float]]:
     if np.inf in values or -np.inf in values:
         raise ValueError("a value is too large for float64. Rescale the feature.")
     return labels, columns, values
-
-
-@contextmanager
-def _open_text(path: Any) -> Iterator[IO[str]]:
-    """Open a file by its content, since downloads often lose or keep a wrong ending."""
-    with open(path, "rb") as raw:
-        stream: Any = raw
-        if raw.peek(2).startswith(b"\x1f\x8b"):
-            stream = gzip.GzipFile(fileobj=raw)
-        elif raw.peek(3).startswith(b"BZh"):
-            stream = bz2.BZ2File(raw)
-        try:
-            is_wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            encoding = "utf-16" if is_wide else "utf-8-sig"
-            # Outside a comment, a replaced byte is refused with its line.
-            with io.TextIOWrapper(stream, encoding, errors="replace") as text:
-                yield text
-        except (EOFError, OSError, zlib.error) as error:
-            raise ValueError(
-                f"{path} is damaged or cut short ({error}). Get the file again."
-            ) from error

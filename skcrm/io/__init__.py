@@ -1,8 +1,8 @@
 """Readers of the files that hold logs. Each gives ``(X, Feedback)``."""
 
-from skcrm.io._dsjson import read_dsjson
 from skcrm.io._faults import SkippedRowsWarning
-from skcrm.io._table import read_table
-from skcrm.io._vw import read_vw
+from skcrm.io._table.table_reader import read_table
+from skcrm.io._vw.dsjson import read_dsjson
+from skcrm.io._vw.vw_text import read_vw
 
 __all__ = ["SkippedRowsWarning", "read_dsjson", "read_table", "read_vw"]

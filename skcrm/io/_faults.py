@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from skcrm._base.parameters import check_option
+from skcrm._base.wording import argument
 
 
 class SkippedRowsWarning(UserWarning):
@@ -51,7 +52,8 @@ class Faults:
     def reject(self, line: int, error: LineError) -> None:
         """Raise for a damaged row, or count it if skipping was asked for."""
         if self.is_strict:
-            remedy = 'To leave such rows out, pass on_error="skip".'
+            skip = argument("on_error", '"skip"')
+            remedy = f"To leave such rows out, pass {skip}."
             raise ValueError(f"{self.name}, line {line}: {error} {remedy}") from None
         self.leave_out(line, error.cause)
 

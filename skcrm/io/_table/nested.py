@@ -1,27 +1,31 @@
 """Arrow's lists, records and maps as plain columns, named as those of nested JSON."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skcrm._base.extras import import_extra
+from skcrm.io._table.arrow import pa, pc
+from skcrm.io._table.sheet import Sheet
 
 
-def flatten_columns(
-    pairs: Iterable[tuple[Any, Any]], prefix: str = ""
-) -> Iterator[tuple[str, Any]]:
-    """Yield names and columns, such as ``user.age`` and ``vector.0``."""
+def flatten_columns(sheet: Sheet) -> Sheet:
+    """Return a sheet with columns such as ``user.age`` and ``vector.0``."""
+    pairs = list(_flatten(zip(sheet.names, sheet.columns, strict=True), ""))
+    return replace(sheet, names=[p[0] for p in pairs], columns=[p[1] for p in pairs])
+
+
+def _flatten(pairs: Iterable[Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, column in pairs:
         parts = _parts(column)
         if parts is None:
             yield f"{prefix}{key}", column
         else:
-            yield from flatten_columns(parts, f"{prefix}{key}.")
+            yield from _flatten(parts, f"{prefix}{key}.")
 
 
 def _parts(column: Any) -> Iterable[tuple[Any, Any]] | None:
-    pa, pc = import_extra("pyarrow", "io"), import_extra("pyarrow.compute", "io")
     kind = column.type
     if pa.types.is_struct(kind):
         return zip((field.name for field in kind), column.flatten(), strict=True)

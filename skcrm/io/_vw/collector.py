@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcrm._base.parameters import check_number, check_option
+from skcrm._base.wording import advice, argument
 from skcrm._data import Candidates, Feedback
 from skcrm._data.checks import propensity_remedy
 from skcrm.io._faults import Faults, LineError
-from skcrm.io._hashing import Features, Stack, hash_features, join
+from skcrm.io._vw.hashing import Features, Stack, hash_features, join
 
 MAX_ACTIONS = 100_000
 MAX_PRODUCTS = 50_000_000
-
-_NAME_THE_NUMBER = "To read such a file in chunks, say how many exist with n_actions=."
 
 
 class Label(NamedTuple):
@@ -64,7 +63,11 @@ def make_label(action: int, cost: float, probability: float) -> Label:
 
 
 class Collector:
-    """Gathers one file's decisions into chunks, by a reader's settings."""
+    """Gathers one file's decisions into chunks, by a reader's settings.
+
+    A caller whose model has settled the form of `X` passes its own remedies: for lists
+    of available actions, and for blocks where it expects lines.
+    """
 
     def __init__(
         self,
@@ -76,6 +79,8 @@ class Collector:
         feedback: bool = True,
         on_error: str = "raise",
         chunk_size: int | None = None,
+        remedy_for_lists: str | None = None,
+        remedy_for_format: str | None = None,
     ) -> None:
         check_number("n_bits", n_bits, 1, 30, brackets="[]", integer=True)
         check_option("cross", cross, (True, False))
@@ -89,8 +94,18 @@ class Collector:
         self.n_actions = n_actions
         self.feedback = feedback
         self.chunk_size = chunk_size
-        #: Set where rows already went, or will go, elsewhere as a plain matrix.
-        self.remedy_for_lists = None if chunk_size is None else _NAME_THE_NUMBER
+        self.remedy_for_lists = remedy_for_lists
+        if chunk_size and not remedy_for_lists:  # Earlier chunks were plain matrices.
+            self.remedy_for_lists = (
+                "To read such a file in chunks, say how many exist with "
+                f"{argument('n_actions')}."
+            )
+        self.remedy_for_format = remedy_for_format
+
+    def advise_blocks(self) -> str:
+        """Say how to have the file read as ``--cb_adf``."""
+        usual = advice(python="pass adf=True", command="pass --format cb_adf")
+        return f"if rows are blocks, {self.remedy_for_format or usual}."
 
     def chunks(self, decisions: Iterable[Decision]) -> Iterator[Chunk]:
         """Yield the chunks, then report what was left out."""

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from skcrm.io import _cells
+from skcrm._base.wording import argument
 from skcrm.io._faults import show
-from skcrm.io._sheets import Sheet
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.sheet import Sheet
 
 # 1,234 and 1.234 are numbers with either decimal mark, but not the same ones.
 _AMBIGUOUS = r"^[^\d.,]*[1-9]\d{{0,2}}[{marks}]\d{{3}}[^\d.,eE]*$"
@@ -56,11 +57,12 @@ class DecimalMark:
         is_doubtful = _cells.has(cells, _AMBIGUOUS.format(marks=marks))
         if is_doubtful.any():
             row = int(is_doubtful.argmax())
+            point, comma = (argument("decimal", f'"{mark}"') for mark in ".,")
             sheet.refuse(
                 row,
                 name,
                 f"{show(cells[row].as_py())} may have decimals or thousands, and "
-                f'{cause}. Pass decimal="." or decimal=",".',
+                f"{cause}. Pass {point} or {comma}.",
             )
 
     def describe(self, sheet: Sheet, position: int) -> str:

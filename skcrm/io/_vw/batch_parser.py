@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm.io._hashing import MAX_VALUE, Features
+from skcrm.io._vw.hashing import MAX_VALUE, Features
 
 _BAR, _COLON, _NEWLINE = b"|:\n"
 _IS_SEPARATOR = bytes(code in b" \t\n\r\v\f|:" for code in range(256))

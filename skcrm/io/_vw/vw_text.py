@@ -6,12 +6,14 @@ from itertools import chain, groupby, islice
 from typing import Any, TypeAlias
 
 from skcrm._base.parameters import check_option
-from skcrm.io._decisions import MAX_ACTIONS, Collector, Decision, deliver
+from skcrm._base.text_files import FilePath, Lines, name_of, open_bytes, read_lines
+from skcrm._base.wording import advice, argument
 from skcrm.io._faults import LineError
-from skcrm.io._hashing import Features, hash_features
-from skcrm.io._text import FilePath, Lines, clean, name_of, open_bytes, read_lines
-from skcrm.io._vw_batch import parse_batch
-from skcrm.io._vw_line import Head, parse_features, parse_head
+from skcrm.io._spelling import clean
+from skcrm.io._vw.batch_parser import parse_batch
+from skcrm.io._vw.collector import MAX_ACTIONS, Collector, Decision, deliver
+from skcrm.io._vw.hashing import Features, hash_features
+from skcrm.io._vw.line_parser import Head, parse_features, parse_head
 
 #: A line's number, its head or what is wrong with it, and its features.
 _Line: TypeAlias = tuple[int, Head | LineError, Features]
@@ -98,7 +100,8 @@ def vw_decisions(
             lines = chain(sample, lines)
         if adf and collector.n_actions:
             raise ValueError(
-                f"{name} has a line for each action, so n_actions= does not apply."
+                f"{name} has a line for each action, so {argument('n_actions')} does "
+                "not apply."
             )
         if adf:
             for block in _blocks(lines):
@@ -145,28 +148,27 @@ def _read_rows(lines: Iterable[_Line], collector: Collector) -> Iterator[Decisio
         try:
             if isinstance(head, LineError):
                 raise head
-            available = _available(head, collector.n_actions)
+            available = _available(head, collector)
         except LineError as error:
             collector.faults.reject(number, error)
         else:
             yield Decision(number, head.label, features, (), available)
 
 
-def _available(head: Head, n_actions: int | None) -> tuple[int, ...]:
+def _available(head: Head, collector: Collector) -> tuple[int, ...]:
     """Return the actions that a ``--cb`` line offers, or nothing if it offers all."""
     is_shared, actions, label = head
+    n_actions = collector.n_actions
     if label and len(actions) == 1 and 0 < actions[0] <= (n_actions or actions[0]):
         return ()
     if is_shared:
-        raise LineError(
-            "shared line among one-line rows", "if rows are blocks, pass adf=True."
-        )
+        raise LineError("shared line among one-line rows", collector.advise_blocks())
     actions = sorted(actions)
     if actions and actions[0] == 0:
         raise LineError(
             "bad action",
             "with one line a row, actions count from 1; got 0. Add 1 to every "
-            "action or, if rows are blocks, pass adf=True.",
+            f"action or, {collector.advise_blocks()}",
         )
     if n_actions and actions and actions[-1] > n_actions:
         raise LineError(
@@ -245,6 +247,9 @@ def _has_blocks(sample: list[_Line | None], name: str) -> bool:
     if votes["blocks"] == votes["lines"] and votes.total():
         raise ValueError(
             f"{name} may hold one row a line (--cb) or one row a block (--cb_adf). "
-            "Pass adf=False for lines, or adf=True for blocks."
+            + advice(
+                python="Pass adf=False for lines, or adf=True for blocks.",
+                command="Pass --format cb for lines, or --format cb_adf for blocks.",
+            )
         )
     return votes["blocks"] > votes["lines"]

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from skcrm.io._decisions import Label, make_label
 from skcrm.io._faults import LineError, show
-from skcrm.io._hashing import Features, hash_features
+from skcrm.io._vw.collector import Label, make_label
+from skcrm.io._vw.hashing import Features, hash_features
 
 _UNDERSCORE = ord("_")
 _LONE_LABEL = re.compile(rb"(\d{1,9}):(-?\d++\.?\d*+):(\d++\.?\d*+) ")

@@ -1,21 +1,24 @@
 """Logs with a column for each field: CSV, Parquet, JSON Lines and data frames."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array
+from skcrm._base.wording import argument
 from skcrm._data import Feedback
 from skcrm._data.checks import propensity_remedy
-from skcrm.io import _cells
-from skcrm.io._columns import ColumnReader, holds_numbers
-from skcrm.io._decimal import DecimalMark
-from skcrm.io._decisions import deliver
-from skcrm.io._header import UNNAMED, find_column, matches
-from skcrm.io._sheets import Sheet, read_sheets
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.arrow import pa, pd
+from skcrm.io._table.column_reader import ColumnReader, holds_numbers
+from skcrm.io._table.decimal_mark import DecimalMark
+from skcrm.io._table.header import UNNAMED, find_column, matches
+from skcrm.io._table.roles import Roles, as_names
+from skcrm.io._table.sheet import Sheet
+from skcrm.io._table.sources import read_sheets
 
 _PANDAS_INDEX = "__index_level_"
 
@@ -81,8 +84,8 @@ def read_table(
     check_number("chunk_size", chunk_size, 1, integer=True, options=[None])
     reader = TableReader(
         Roles.of(action, propensity, loss, reward),
-        features=None if features is None else _as_names(features),
-        is_text=dict.fromkeys(_as_names(categorical), True),
+        features=None if features is None else as_names(features),
+        is_text=dict.fromkeys(as_names(categorical), True),
         decimal=decimal,
     )
     wanted = [*reader.roles.names, *(reader.features or ())]
@@ -90,41 +93,16 @@ def read_table(
         source, wanted, encoding, chunk_size, keep_empty=action is None
     )
     pairs = map(reader.read, sheets)
-    return deliver(pairs, chunk_size)
-
-
-class Roles(NamedTuple):
-    """The columns that make up the feedback; none when there are only contexts."""
-
-    actions: Sequence[str] = ()
-    propensity: str = ""
-    outcome: str = ""
-    is_reward: bool = False
-
-    @classmethod
-    def of(cls, action: Any, propensity: Any, loss: Any, reward: Any) -> "Roles":
-        """Check the arguments of `read_table`."""
-        if all(name is None for name in (action, propensity, loss, reward)):
-            return cls()
-        if (loss is None) == (reward is None):
-            raise ValueError("Name the outcome with exactly one of loss= and reward=.")
-        if propensity is None or not _as_names(action):
-            raise ValueError(
-                "A log needs both action= and propensity=. A uniform logger is never "
-                "assumed; if yours was one, add a column of 1 over the number of "
-                "actions."
-            )
-        outcome = str(reward if loss is None else loss)
-        return cls(_as_names(action), str(propensity), outcome, loss is None)
-
-    @property
-    def names(self) -> list[str]:
-        """All the columns, with the one that best shows the decimal mark first."""
-        return [self.propensity, self.outcome, *self.actions] if self.actions else []
+    return pairs if chunk_size else next(pairs)
 
 
 class TableReader:
-    """Reads one table. `is_text` gives the kind of the columns that it names."""
+    """Reads one table, and remembers what its first rows have shown.
+
+    `is_text` gives the kind of the columns that it names. For a table that a model will
+    read, `earlier_decimal` is the mark of its training log, and `remedy` the advice for
+    a word in a column of numbers.
+    """
 
     def __init__(
         self,
@@ -133,14 +111,26 @@ class TableReader:
         features: list[str] | None,
         is_text: dict[str, bool],
         decimal: str | None,
+        earlier_decimal: str | None = None,
+        remedy: str | None = None,
     ) -> None:
         check_option("decimal", decimal, (None, ".", ","))
-        self.pandas = import_extra("pandas", "io")
+        import_extra("pandas", "io")
         self.roles = roles
         self.features = features
-        self.is_text = is_text
-        self.columns = ColumnReader(DecimalMark(decimal), {})
+        self._declared = is_text
+        self.columns = ColumnReader(DecimalMark(decimal, earlier_decimal), remedy)
         self._first_features: list[str] | None = None
+
+    @property
+    def is_text(self) -> dict[str, bool]:
+        """Which of the columns read so far hold text."""
+        return self.columns.is_text
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """The mark that was given or that the cells have shown."""
+        return self.columns.decimal.mark
 
     def read(self, sheet: Sheet) -> tuple[Any, Feedback | None]:
         """Return the next rows as `X` and feedback."""
@@ -151,22 +141,22 @@ class TableReader:
         if self._first_features is None:
             self._first_features = list(features)
             names = {position: name for name, position in used}
-            for name, is_text in self.is_text.items():
+            for name, is_text in self._declared.items():
                 position = find_column(name, sheet.names, sheet.source)
                 self.columns.is_text[names.get(position, name)] = is_text
         for name, position in used:
-            is_number = position in fields[:2] or self.is_text.get(name) is False
+            is_number = position in fields[:2] or self._declared.get(name) is False
             may_tell = is_number or self._may_hold_numbers(sheet, name)
             is_action = position in fields[2:]
             if may_tell and not (is_action or holds_numbers(sheet.columns[position])):
                 self.columns.decimal.look_at(sheet, position, is_number=is_number)
         feedback = self._feedback(sheet, *fields) if fields else None
-        X = self.pandas.DataFrame(
+        X = pd.DataFrame(
             {n: self.columns.feature(sheet, i, n) for n, i in features.items()},
-            index=self.pandas.RangeIndex(len(sheet.places)),
+            index=pd.RangeIndex(len(sheet)),
         )
-        if sheet.frame is not None:
-            X.index = sheet.frame.index
+        if sheet.index is not None:
+            X.index = sheet.index
         return X, feedback
 
     def _may_hold_numbers(self, sheet: Sheet, name: str) -> bool:
@@ -222,13 +212,6 @@ class TableReader:
         return values.astype(np.int64)
 
 
-def _as_names(names: Any) -> list[str]:
-    if names is None:
-        return []
-    is_one = isinstance(names, str) or not isinstance(names, Iterable)
-    return [str(name) for name in ([names] if is_one else names)]
-
-
 def is_padding(sheet: Sheet, position: int) -> bool:
     """Tell a column that only the layout made: an empty margin, or a stored index."""
     name, column = sheet.names[position], sheet.columns[position]
@@ -239,10 +222,9 @@ def is_padding(sheet: Sheet, position: int) -> bool:
 
 def _add_absent_keys(sheet: Sheet, names: list[str]) -> None:
     """Give empty cells to the keys and list items that no row of this chunk has."""
-    pa = import_extra("pyarrow", "io")
     absent = [name for name in names if not matches(name, sheet.names)]
     sheet.names = [*sheet.names, *absent]
-    empty = pa.nulls(len(sheet.places), pa.string())
+    empty = pa.nulls(len(sheet), pa.string())
     sheet.columns = [*sheet.columns, *[empty] * len(absent)]
 
 
@@ -250,7 +232,7 @@ def _refuse_new_columns(names: list[str], known: list[str], sheet: Sheet) -> Non
     for name in sorted(set(names) - set(known)):
         raise ValueError(
             f"{sheet.source} has a column {name!r} that its first chunk lacks. Name "
-            "the columns to read with features=, or use larger chunks."
+            f"the columns to read with {argument('features')}, or use larger chunks."
         )
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
+from skcrm.io._table.arrow import pa, pc
 
 #: These mean "missing" among numbers only: NA is also Namibia, and None an action.
 GAPS = ["na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n", "-", "?"]
@@ -33,7 +33,6 @@ class Numbers(NamedTuple):
 
 def as_text(column: Any) -> Any:
     """Return any column as strings, with whole numbers written as such."""
-    pa, pc = _arrow()
     column = _as_arrow(column)
     if pa.types.is_floating(column.type):
         # Arrow would give an exponent to an id that a gap has made a float.
@@ -53,19 +52,18 @@ def as_text(column: Any) -> Any:
 
 def stores_text(column: Any) -> bool:
     """Tell whether a column's values, or its categories, are stored as strings."""
-    pa, _ = _arrow()
     kind = _as_arrow(column).type
     return "string" in str(kind.value_type if pa.types.is_dictionary(kind) else kind)
 
 
 def tidy(column: Any) -> Any:
     """Return cells without stray spaces, in one spelling, and unescaped."""
-    _, pc = _arrow()
     column = pc.utf8_trim_whitespace(as_text(column))
     column = _map_non_ascii(column, _respell)
     if pc.any(pc.starts_with(column, "'")).as_py():
         column = pc.replace_substring_regex(column, f"^'({_FORMULA})", r"\1")
-    return pc.if_else(pc.equal(column, ""), None, column)
+    is_empty = pc.equal(column, "")
+    return pc.if_else(is_empty, None, column) if is_empty.true_count else column
 
 
 def escape(text: str) -> str:
@@ -82,26 +80,38 @@ def unescape(text: str) -> str:
 
 def has(column: Any, pattern: str) -> Array:
     """Tell which cells contain a regular expression."""
-    _, pc = _arrow()
     found = pc.match_substring_regex(column, pattern).fill_null(False)
     return found.to_numpy(zero_copy_only=False)
 
 
 def without_gaps(column: Any) -> Any:
     """Return the cells that are neither empty nor a word for a missing number."""
-    pa, pc = _arrow()
     is_gap = pc.is_in(pc.ascii_lower(column), pa.array(GAPS, column.type))
     return column.filter(pc.and_(column.is_valid(), pc.invert(is_gap)))
 
 
-def is_code(column: Any) -> Array:
-    """Tell which cells are digits that a float would spoil, like 007 or a long id."""
-    return has(column, r"^(0\d+|[1-9]\d{15,})$")
+def holds_codes(column: Any) -> bool:
+    """Tell a column of digits that floats would spoil, like 007 or a long id."""
+    # Among fractions, a long run of digits is a number like the others.
+    if any(has(part, r"\d[.,]\d").any() for part in (column[:100], column)):
+        return False
+    return bool(has(column, r"^(0\d+|[1-9]\d{15,})$").any())
+
+
+def read_plain_numbers(column: Any) -> Array | None:
+    """Return numbers that need no tidying, as in most columns, or else None."""
+    try:
+        # A failure costs as much as the whole cast, so a few cells go first.
+        column[:100].cast(pa.float64())
+        values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowException:
+        return None
+    is_whole = np.isfinite(values).sum() == len(column) - column.null_count
+    return values if is_whole else None
 
 
 def read_numbers(column: Any, decimal: str, *, yes_no: bool = False) -> Numbers:
     """Read a column with the given decimal mark."""
-    pa, pc = _arrow()
     plain = rf"^-?\d+([{decimal}]\d+)?([eE][+-]?\d+)?$"
     is_bad = np.zeros(len(column), dtype=bool)
     if has(column, plain).sum() < len(column) - column.null_count:
@@ -119,7 +129,6 @@ def read_numbers(column: Any, decimal: str, *, yes_no: bool = False) -> Numbers:
 
 
 def _as_arrow(column: Any) -> Any:
-    pa, _ = _arrow()
     if hasattr(column, "iloc"):
         try:
             column = pa.array(column, from_pandas=True)
@@ -146,7 +155,6 @@ def _number_pattern(decimal: str) -> str:
 
 def _standardise(column: Any, yes_no: bool) -> Any:
     """Return cells in ASCII and lower case, with no currency, and null at gaps."""
-    pa, pc = _arrow()
     column = pc.ascii_lower(_map_non_ascii(column, _to_ascii))
     is_gap = pc.is_in(column, pa.array(GAPS, column.type))
     column = pc.if_else(is_gap, None, column)
@@ -170,13 +178,8 @@ def _to_ascii(text: str) -> str:
 
 
 def _map_non_ascii(column: Any, function: Callable[[str], str]) -> Any:
-    pa, pc = _arrow()
     if pc.all(pc.string_is_ascii(column), min_count=0).as_py():
         return column
     coded = column.dictionary_encode()
     texts = [function(text) for text in coded.dictionary.to_pylist()]
     return pa.array(texts, column.type).take(coded.indices)
-
-
-def _arrow() -> tuple[Any, Any]:
-    return import_extra("pyarrow", "io"), import_extra("pyarrow.compute", "io")

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from skcrm._base.extras import import_extra
 from skcrm._base.typing import Array
-from skcrm.io import _cells
-from skcrm.io._decimal import DecimalMark
+from skcrm._base.wording import argument
 from skcrm.io._faults import show
-from skcrm.io._sheets import Sheet
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.arrow import pa, pc
+from skcrm.io._table.decimal_mark import DecimalMark
+from skcrm.io._table.sheet import Sheet
 
 _SAMPLE = 1000
 
@@ -19,22 +20,24 @@ _SAMPLE = 1000
 class ColumnReader:
     """Remembers what a table has shown: its decimal mark, and which columns are text.
 
-    `is_text` starts with the columns whose kind is known beforehand.
+    `remedy` is the advice for a word in a column of numbers.
     """
 
-    def __init__(self, decimal: DecimalMark, is_text: dict[str, bool]) -> None:
+    def __init__(self, decimal: DecimalMark, remedy: str | None) -> None:
         self.decimal = decimal
-        self.is_text = is_text
-        self.remedy = (
-            "Correct it or, if the column holds categories, name it in categorical=."
+        self.is_text: dict[str, bool] = {}
+        self.remedy = remedy or (
+            "Correct it or, if the column holds categories, name it in "
+            f"{argument('categorical')}."
         )
 
     def outcome(self, sheet: Sheet, position: int) -> Array:
         """Return a column that must have a number in every row."""
         column, name = sheet.columns[position], sheet.names[position]
+        values: Array | None
         if holds_numbers(column):
             values = _as_floats(column)
-        else:
+        elif (values := self._plain_numbers(sheet, position)) is None:
             cells = _cells.tidy(column)
             values = self._numbers(sheet, position, cells, yes_no=True).values
         if not np.isfinite(values).all():
@@ -69,11 +72,10 @@ class ColumnReader:
             if self.is_text[name]:
                 _warn_of_lookalikes(sheet, name, cells)
         if self.is_text[name]:
-            return cells.to_numpy(zero_copy_only=False)
+            return cells.dictionary_encode().to_numpy(zero_copy_only=False)
         if not is_whole.all():
             self._refuse_cell(sheet, name, cells, ~is_whole, "a numbered action")
-        compute = import_extra("pyarrow.compute", "io")
-        digits = compute.replace_substring_regex(cells, r"[.,]0+$", "")
+        digits = pc.replace_substring_regex(cells, r"[.,]0+$", "")
         return digits.cast("int64").to_numpy()
 
     def feature(self, sheet: Sheet, position: int, name: str) -> Any:
@@ -87,6 +89,12 @@ class ColumnReader:
                 cells = _cells.as_text(column)
                 self._refuse_cell(sheet, name, cells, np.isinf(values), "a number")
             return values
+        plain = None if self.is_text.get(name) else self._plain_numbers(sheet, position)
+        if plain is not None and (
+            name in self.is_text or not _cells.holds_codes(column)
+        ):
+            self.is_text[name] = False
+            return plain
         cells = _cells.tidy(column)
         if name not in self.is_text:
             # With either mark, so that numbers in the wrong one are refused.
@@ -108,9 +116,15 @@ class ColumnReader:
         is_bad = [_cells.read_numbers(sample, mark).is_bad for mark in marks]
         if 2 * np.all(is_bad, axis=0).sum() > len(sample):
             return True
-        # Among fractions, a long run of digits is a number like the others.
-        is_code = _cells.is_code(filled).any()
-        return bool(is_code and not _cells.has(filled, r"\d[.,]\d").any())
+        return _cells.holds_codes(filled)
+
+    def _plain_numbers(self, sheet: Sheet, position: int) -> Array | None:
+        if not sheet.is_text or self.decimal.of(sheet, position) != ".":
+            return None
+        values = _cells.read_plain_numbers(sheet.columns[position])
+        if values is not None:
+            self.decimal.refuse_doubt(sheet, position, sheet.columns[position])
+        return values
 
     def _numbers(
         self, sheet: Sheet, position: int, cells: Any, yes_no: bool = False
@@ -142,7 +156,7 @@ def _warn_of_lookalikes(sheet: Sheet, name: str, cells: Any) -> None:
             warnings.warn(
                 f"{sheet.source}, column {show(name)} has both {show(other)} and "
                 f"{show(value)}, which are kept apart. Spell them alike or, if they "
-                "do differ, name the column in categorical=.",
+                f"do differ, name the column in {argument('categorical')}.",
                 stacklevel=2,
             )
             return
@@ -157,7 +171,7 @@ def holds_numbers(column: Any) -> bool:
     """Tell whether a column is stored as numbers or truth values."""
     if hasattr(column, "iloc"):
         return column.dtype.kind in "biuf"
-    types = import_extra("pyarrow", "io").types
+    types = pa.types
     kinds = types.is_integer, types.is_floating, types.is_boolean, types.is_decimal
     return any(is_kind(column.type) for is_kind in kinds)
 

@@ -9,8 +9,9 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from skcrm.io._cells import GAPS, unescape
+from skcrm._base.wording import argument
 from skcrm.io._faults import show
+from skcrm.io._table.cells import GAPS, unescape
 
 #: How many lines may stand above the header, the header included.
 HEAD_LINES = 100
@@ -52,7 +53,7 @@ def find_header(lines: list[str], wanted: Sequence[str], source: str) -> Header 
             raise ValueError(
                 f"{source}, line {best.n_lines}: {text} may be the header, or a row "
                 "below it. Remove any title and name every column, or pass the columns "
-                "to read as features=."
+                f"to read as {argument('features')}."
             )
     names = best.names[: _width(best.names)]
     names = [name or f"{UNNAMED}{i}" for i, name in enumerate(names)]

@@ -4,7 +4,11 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from skcrm.io._decisions import (
+from skcrm._base.text_files import FilePath, name_of, open_bytes, read_lines
+from skcrm.io._faults import LineError, show
+from skcrm.io._json import Pairs, make_decoder, parse_object
+from skcrm.io._spelling import clean
+from skcrm.io._vw.collector import (
     MAX_ACTIONS,
     Collector,
     Decision,
@@ -12,10 +16,7 @@ from skcrm.io._decisions import (
     deliver,
     make_label,
 )
-from skcrm.io._faults import LineError, show
-from skcrm.io._hashing import Features, hash_features
-from skcrm.io._json import Pairs, make_decoder, parse_object
-from skcrm.io._text import FilePath, clean, name_of, open_bytes, read_lines
+from skcrm.io._vw.hashing import Features, hash_features
 
 _OTHER_PROBLEMS = ("_slots", "_outcomes", "_label_ca")
 

@@ -1,0 +1,1 @@
+"""Logs with a column for each field: from files to sheets, and from cells to values."""

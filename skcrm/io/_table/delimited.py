@@ -1,0 +1,139 @@
+"""CSV and its relatives: the rows below a header, as columns of text.
+
+pyarrow parses the cells. Rows are cut here, so that each keeps its line, and so that
+an open quote, which pyarrow would let swallow the next rows, is an error.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from skcrm._base.extras import LazyExtra
+from skcrm._base.text_files import MAX_LINE_LENGTH, Lines
+from skcrm._base.typing import Array
+from skcrm.io._faults import show
+from skcrm.io._table.arrow import pa, pc
+from skcrm.io._table.header import UNNAMED, Header
+from skcrm.io._table.sheet import Sheet
+
+csv = LazyExtra("pyarrow.csv", "io")
+
+_QUOTED = r'"(?:[^"]++|"")*+"'
+
+
+def read_delimited(
+    blocks: Lines, header: Header, name: str, keep_empty: bool
+) -> Iterator[Sheet]:
+    """Yield the rows of each block, but for repeated headers and empty rows."""
+    width = len(header.names)
+    titles = ["" if title.startswith(UNNAMED) else title for title in header.names]
+    for rows, lines in _cut_rows(blocks, header, name):
+        table = _parse(rows, lines, header, name)
+        empty = _rows_equal_to([""] * width, table)
+        if keep_empty:  # A blank line is a gap only in a lone column.
+            empty = empty[[width > 1 and not rows[row] for row in empty]]
+        if dropped := [*empty, *_rows_equal_to(titles, table)]:
+            kept = np.delete(np.arange(len(lines)), dropped)
+            table, lines = table.take(kept), lines[kept]
+        yield Sheet(name, header.names, table.columns, lines, True, header.separator)
+
+
+def _cut_rows(
+    blocks: Lines, header: Header, name: str
+) -> Iterator[tuple[list[str], Array]]:
+    """Yield the text of whole rows, and the line at which each begins."""
+    mark = re.escape(header.separator)
+    cell = rf'(?:[^"\n]*{mark})?+(?: *+{_QUOTED} *+|(?! *")[^{mark}\n]*+)'
+    whole_row = re.compile(rf"({cell}(?:{mark}{cell})*+\n)|(?s:.+)")
+    spaced = re.compile(rf"(?<![^{mark}\n]) *+({_QUOTED}) *+")
+    line, rest = header.n_lines + 1, ""
+    for first, block in blocks:
+        if first <= header.n_lines:
+            block = "".join(block.split("\n", line - first)[line - first :])
+        # Blank lines wait for the next block, as those that end the file are no rows.
+        text = rest + block
+        if not (body := text.rstrip("\n")):
+            rest = text
+            continue
+        if '"' in body:
+            rows = [row[:-1] for row in whole_row.findall(f"{body}\n") if row]
+            heights = np.array([row.count("\n") + 1 for row in rows], dtype=int)
+            rest = text[sum(map(len, rows)) + len(rows) :]
+            if ' "' in body or '" ' in body:
+                rows = [spaced.sub(r"\1", row) for row in rows]
+        else:
+            rows, rest = body.split("\n"), text[len(body) + 1 :]
+            heights = np.ones(len(rows), dtype=int)
+        if rows:
+            yield rows, line + heights.cumsum() - heights
+        line += heights.sum()
+        if len(rest) > MAX_LINE_LENGTH:
+            break
+    if rest := rest.strip("\n"):
+        raise ValueError(
+            f"{name}, line {line}: cannot read {show(rest)}. Is a quote left open? Put "
+            "a cell that holds quotes in quotes, and double those inside it."
+        )
+
+
+def _parse(rows: list[str], lines: Array, header: Header, name: str) -> Any:
+    """Return a table with a row for each of `rows`, which are made to fit in place."""
+    uneven: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        uneven.append(row)
+        return "skip"
+
+    text = ("\n".join(rows) + "\n").encode()
+    keys = [str(i) for i in range(len(header.names))]
+    table = csv.read_csv(
+        pa.py_buffer(text),
+        csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(text)),
+        csv.ParseOptions(
+            delimiter=header.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(keys, pa.large_string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+    for row in uneven:
+        place = f"{name}, line {lines[row.number - 1]}"
+        rows[row.number - 1] = _fit(row.text, row.actual_columns, header, place)
+    return _parse(rows, lines, header, name) if uneven else table
+
+
+def _fit(text: str, n_cells: int, header: Header, place: str) -> str:
+    """Return a row without its empty margin, or refuse it."""
+    width, separator = len(header.names), header.separator
+    if n_cells > width:
+        kept, *margin = text.rsplit(separator, n_cells - width)
+        if all(cell.strip() in ("", '""') for cell in margin):
+            return kept
+        remedy = f"Name every column, and quote cells that hold {separator!r}"
+    elif text.replace(separator, "").replace('""', "").strip():
+        remedy = "Remove the line if it is a note or is cut short"
+    else:
+        return ""
+    raise ValueError(
+        f"{place}: the header (line {header.n_lines}) has {width} cells, but this row "
+        f"has {n_cells}: {show(text)}. {remedy}."
+    )
+
+
+def _rows_equal_to(cells: Sequence[str], table: Any) -> Array:
+    rows = np.arange(len(table))
+    for cell, column in zip(cells, table.columns, strict=True):
+        column = column if len(rows) == len(table) else column.take(rows)
+        is_equal = pc.equal(pc.utf8_trim_whitespace(column), cell).fill_null(not cell)
+        rows = rows[is_equal.to_numpy()]
+        if not rows.size:
+            break
+    return rows

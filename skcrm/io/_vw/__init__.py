@@ -1,0 +1,1 @@
+"""Vowpal Wabbit's formats, whose features are named and hashed: text and DSJSON."""
