@@ -10,13 +10,11 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NoReturn
 
 import skcrm
 from skcrm._base.wording import command_line_wording
 from skcrm._cli import check, evaluate, learn, predict, reproduce
-from skcrm._cli.flags import in_flags
 from skcrm._cli.output import one_line, say
 
 _COMMANDS = (check, learn, evaluate, predict, reproduce)
@@ -39,7 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(), command_line_wording():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = partial(_show_warning, args)
+            warnings.showwarning = _show_warning
+            # The commands' own warning names the column and the value.
+            warnings.filterwarnings("ignore", "Found unknown categories", UserWarning)
             status = args.run(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (ValueError, OSError, ImportError, MemoryError) as error:
-        say(f"skcrm: error: {in_flags(_describe(error), args)}")
+        say(f"skcrm: error: {_describe(error)}")
         return 2
     return status
 
@@ -75,7 +75,5 @@ def _describe(error: Exception) -> str:
     return str(error)
 
 
-def _show_warning(
-    args: argparse.Namespace, message: Warning | str, *where: Any, **more: Any
-) -> None:
-    say(f"skcrm: warning: {in_flags(str(message), args)}")
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    say(f"skcrm: warning: {message}")

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from skcrm._cli import flags
-from skcrm._cli.logs import read_new_log
 from skcrm._cli.output import add_json_flag, print_result
 from skcrm.evaluation import check_log
+from skcrm.io import read_log
 
 
 def add_parser(subparsers: Any) -> None:
@@ -28,7 +28,7 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print the report."""
-    log = read_new_log(args)
+    log = read_log(args.log, **flags.reading_options(args))
     report = check_log(log.X, log.feedback)
-    fields = {"log": log.fields(), "check": report.to_dict()}
-    print_result(args.json, fields, [repr(report), *log.describe()])
+    fields = {"log": log.to_dict(), "check": report.to_dict()}
+    print_result(args.json, fields, [repr(report), repr(log)])

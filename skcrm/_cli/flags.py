@@ -1,23 +1,15 @@
 """The flags that say how to read a file, shared by the subcommands."""
 
 import argparse
-import re
+from dataclasses import fields
 from typing import Any
 
+from skcrm.io._log.options import FORMATS, Options
+
+MODEL_HELP = "a model from skcrm learn; loading runs code, so use only one you trust"
 LOG_HELP = "a CSV, TSV, Parquet, JSON Lines, VW or DSJSON file, compressed or not"
 
 _COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
-_FOR_TABLES = (
-    *("action", "loss", "reward", "propensity", "features", "exclude", "categorical"),
-    *("decimal", "encoding", "time", "group"),
-)
-_FOR_VW = ("n_bits", "n_actions", "on_error")
-_QUOTED_OR_ARGUMENT = re.compile(
-    r"""(?<!\w)(?P<quote>['"])(\\.|[^\\])*?(?P=quote)"""
-    r"|(?P<verb>[Pp]ass )?adf=(?P<adf>True|False)"
-    r"|(?<= )(?P<name>action|propensity|loss|reward|features|categorical|decimal"
-    r'|encoding|n_actions|on_error)=(?P<value>"[^"]*")?(?!\w)'
-)
 
 
 def add_role_flags(parser: argparse.ArgumentParser, note: str) -> None:
@@ -51,7 +43,7 @@ def add_feature_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--format",
-        choices=["table", "cb", "cb_adf", "dsjson"],
+        choices=FORMATS,
         help="the kind of file (default: told from the content)",
     )
     group.add_argument(
@@ -93,28 +85,6 @@ def check_n_jobs(n_jobs: int | None) -> None:
         raise ValueError("--n-jobs must not be 0. Pass 1 or more, or -1 for all cores.")
 
 
-def refuse_idle_flags(args: argparse.Namespace, kind: str) -> None:
-    """Refuse a flag that would do nothing for this kind of file."""
-    idle = {"table": _FOR_VW, "cb": _FOR_TABLES, "vw": _FOR_TABLES}
-    for name in idle.get(kind, (*_FOR_TABLES, "n_actions")):
-        if getattr(args, name, None) is not None:
-            raise ValueError(
-                f"--{name.replace('_', '-')} does not apply to {args.log}, whose "
-                f"format is {kind}. Leave the flag out."
-            )
-
-
-def in_flags(message: str, args: argparse.Namespace) -> str:
-    """Reword a remedy that names a reader's argument. Quoted data stays as it is."""
-
-    def reword(found: re.Match[str]) -> str:
-        if found["adf"]:
-            kind = "cb_adf" if found["adf"] == "True" else "cb"
-            if "format" not in args:  # A saved model has settled it.
-                return f"use a model that learned from a {kind} file"
-            return f"{found['verb'] or ''}--format {kind}"
-        if found["name"]:
-            return f"--{found['name'].replace('_', '-')} {found['value'] or ''}".strip()
-        return found[0]
-
-    return _QUOTED_OR_ARGUMENT.sub(reword, message)
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags that say how to read the log, as `read_log` takes them."""
+    return {field.name: getattr(args, field.name, None) for field in fields(Options)}

@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from skcrm import CRMClassifierCV, make_table_encoder
 from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array
 from skcrm._cli import flags
-from skcrm._cli.features import Unseen, make_encoder
-from skcrm._cli.holdout import hold_out
-from skcrm._cli.logs import Log, read_new_log
-from skcrm._cli.models import save_model
 from skcrm._cli.output import add_json_flag, check_target, print_result, say
 from skcrm._cli.page import write_page
 from skcrm._cli.verdict import explain_risk, judge
 from skcrm._data.indexing import take_rows
-from skcrm._estimators.crm_cv import CRMClassifierCV
 from skcrm.evaluation import check_log
+from skcrm.io import Log, read_log
+from skcrm.io._log.later import UnseenCategories
+from skcrm.io._log.recipe import attach_recipe, save_model
 
 
 def add_parser(subparsers: Any) -> None:
@@ -71,37 +70,39 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Save the model, and print the verdict."""
     _check_flags(args)
-    log = read_new_log(args)
+    log = read_log(args.log, **flags.reading_options(args))
     if log.X.shape[1] == 0:
         raise ValueError(
             f"{args.log} has no column left to use as a feature. Name some with "
             "--features; a constant column will do to find the best single action."
         )
-    is_held, groups = hold_out(args, log)
+    is_held = log.hold_out(args.holdout, random_state=args.seed)
     train, test = np.flatnonzero(~is_held), np.flatnonzero(is_held)
     report = check_log(log.X, log.feedback)
     say(f"Tuning on {len(train):,} rows, with {len(test):,} held out.")
-    model = _fit(args, log, train, groups)
+    model = _fit(args, log, train)
+    attach_recipe(model, log, train)
 
     X, feedback = take_rows(log.X, test), log.feedback[test]
-    unseen = Unseen(model, log.recipe)
-    unseen.add(X)
-    log.recipe["loss_range"] = [report.min_loss, report.max_loss]
-    result = judge(model, X, feedback, log.recipe["loss_range"])
+    result = judge(model, X, feedback, model.skcrm_log_["loss_range"])
     learner = " ".join(repr(model["policy"]).split())
-    lines = [*log.describe(), _describe_split(args, len(test)), f"Learner: {learner}"]
+    lines = [
+        *repr(log).splitlines(),
+        _describe_split(args, len(test)),
+        f"Learner: {learner}",
+    ]
     remarks = explain_risk(args.reward is not None)
-    if groups is not None:
+    if log.groups is not None:
         remarks.append("The intervals take the rows of a group to be independent.")
-    save_model(model, log.recipe, log.feedback, args.output)
+    save_model(model, args.output)
     if args.report:
         write_page(args, report, lines, result, remarks, (model, X, feedback))
     fields = {
-        "log": log.fields(),
+        "log": log.to_dict(),
         "check": report.to_dict(),
         "n_held_out": len(test),
         "learner": learner,
-        "unseen": unseen.report(),
+        "unseen": UnseenCategories(model).add(X).report(),
         "comparison": result.to_dict(),
     }
     print_result(args.json, fields, [repr(report), *lines, repr(result), *remarks])
@@ -117,16 +118,15 @@ def _check_flags(args: argparse.Namespace) -> None:
         import_extra("matplotlib", "plot")
 
 
-def _fit(
-    args: argparse.Namespace, log: Log, rows: Array, groups: Array | None
-) -> Pipeline:
+def _fit(args: argparse.Namespace, log: Log, rows: Array) -> Pipeline:
     X, steps = take_rows(log.X, rows), []
-    if log.sheet is not None:
-        encoder = make_encoder(log.recipe)
+    groups = None if log.groups is None else log.groups[rows]
+    if log.recipe["format"] == "table":
+        encoder = make_table_encoder().set_output(transform="default")
         X = encoder.fit_transform(X)
         steps.append(("encoder", encoder))
     search = CRMClassifierCV(n_jobs=args.n_jobs, random_state=args.seed, verbose=1)
-    search.fit(X, log.feedback[rows], groups=None if groups is None else groups[rows])
+    search.fit(X, log.feedback[rows], groups=groups)
     return Pipeline([*steps, ("policy", search.best_estimator_)])
 
 

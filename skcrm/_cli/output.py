@@ -4,12 +4,9 @@ import argparse
 import json
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-from skcrm.io._faults import show
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
@@ -33,12 +30,6 @@ def say(message: str) -> None:
 def one_line(text: str) -> str:
     """Return a message on one line."""
     return _printable(" ".join(line.strip() for line in text.splitlines()))
-
-
-def list_commonest(counts: Counter[str]) -> str:
-    """Name the commonest few values, for a message."""
-    values = [show(value) for value, _ in counts.most_common(5)]
-    return ", ".join(values + [f"and {len(counts) - 5:,} more"] * (len(counts) > 5))
 
 
 def check_target(target: Path | None, *others: Path | None) -> None:

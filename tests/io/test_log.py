@@ -1,21 +1,18 @@
 import numpy as np
 import pytest
 
-from skcrm._cli import _make_parser
-from skcrm._cli.holdout import hold_out
-from skcrm._cli.logs import read_new_log
+from skcrm.io import read_log
 
 pytest.importorskip("pandas")
 
 
 @pytest.fixture
 def split(tmp_path):
-    def split(flag, cells):
+    def split(option, cells):
         path = tmp_path / "log.csv"
         path.write_text("k;a;l;p\n" + "".join(f"{cell};a;0;0.5\n" for cell in cells))
-        flags = f"--action a --loss l --propensity p -o m {flag} k".split()
-        args = _make_parser().parse_args(["learn", str(path), *flags])
-        return hold_out(args, read_new_log(args))
+        log = read_log(path, action="a", loss="l", propensity="p", **{option: "k"})
+        return log.hold_out(), log.groups
 
     return split
 
@@ -36,12 +33,15 @@ def split(tmp_path):
         ["2023.9", "2023.10", "2023.2", "2022.12"],
         ["31.01.24", "01.02.24", "02.01.24", "31.12.23"],
         ["31-Jan-24", "01-Feb-24", "02-Jan-24", "31-Dec-23"],
+        ["1/2/24 9:00 AM", "1/31/24 1:00 PM", "1/31/24 9:00 AM", "12/31/23 9:00 PM"],
+        ["Jan 31, 2024", "February 1, 2024", "May 2, 2023", "Dec 31, 2023"],
+        ["Jan 2024", "Feb 2024", "May 2023", "Dec 2023"],
         ["20191231", "20200101", "20190102", "20190101"],
     ],
     ids=lambda times: times[0],
 )
 def test_the_latest_rows_are_held_out(split, times):
-    assert split("--time", times)[0].tolist() == [False, True, False, False]
+    assert split("time", times)[0].tolist() == [False, True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -61,12 +61,12 @@ def test_the_latest_rows_are_held_out(split, times):
 )
 def test_times_are_never_guessed(split, times, message):
     with pytest.raises(ValueError, match=message):
-        split("--time", times)
+        split("time", times)
 
 
 def test_no_group_is_on_both_sides(split):
     users = np.random.default_rng(0).integers(30, size=300)
-    is_held, groups = split("--group", users)
+    is_held, groups = split("group", users)
     assert not set(users[is_held]) & set(users[~is_held])
     assert len(set(zip(users, groups, strict=True))) == len(set(groups)) == 30
     assert is_held.mean() == pytest.approx(0.25, abs=0.04)

@@ -1,0 +1,110 @@
+"""What a later file has that a saved model does not know, or knows too well."""
+
+import warnings
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._data import Feedback
+from skcrm.io._faults import show
+from skcrm.io._log.log import Log
+from skcrm.io._log.recipe import Recipe, digest, recipe_of
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.arrow import pa
+
+
+class UnseenCategories:
+    """Counts the categories that a model never saw, and reports them at the end."""
+
+    def __init__(self, model: Any) -> None:
+        recipe = recipe_of(model)
+        self.known = recipe.get("known", {})
+        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
+        if "known" not in recipe and recipe.get("categories"):  # Saved by 0.1.0.
+            encoder = model["encoder"].named_transformers_["categories"]
+            for name, known in zip(
+                recipe["categories"], encoder.categories_, strict=True
+            ):
+                self.known[name] = [v if isinstance(v, str) else "" for v in known]
+
+    def add(self, X: Any) -> "UnseenCategories":
+        """Count the unseen values in these rows."""
+        for name, known in self.known.items():
+            values = X[name].fillna("")
+            if len(unseen := values[~values.isin(known)]):
+                self.counts[name].update(unseen.value_counts().to_dict())
+        return self
+
+    def report(self) -> dict[str, dict[str, int]]:
+        """Warn once for each column, and return the counts of its values."""
+        for name, counts in self.counts.items():
+            warnings.warn(
+                f"Column {show(name)} has values that the model did not learn from, "
+                f"in {_describe(counts)}. They count as no known category or, if the "
+                "rarest ones are pooled, as one of those.",
+                stacklevel=2,
+            )
+        return {name: dict(counts) for name, counts in self.counts.items()}
+
+
+def report_unknown_actions(log: Log, model: Any) -> dict[str, int]:
+    """Warn of the logged actions that the model lacks, and return their counts."""
+    recipe = log.recipe
+    is_numbered = recipe["format"] == "cb" and not recipe["n_actions"]
+    if not is_numbered and len(recipe.get("action") or ()) != 1:
+        return {}  # Label sets and positions among candidates have no names.
+    known = set(model.classes_.tolist())
+    counts = Counter(str(a) for a in log.feedback.actions.tolist() if a not in known)
+    if counts:
+        warnings.warn(
+            f"The log has actions that the model does not know, in {_describe(counts)}."
+            " It never takes them. If they are its own under other names, rename them "
+            "in the log.",
+            stacklevel=2,
+        )
+    return dict(counts)
+
+
+def respell_actions(feedback: Feedback, model: Any) -> Feedback:
+    """Spell actions as the model does, if all of its own are distinct numbers.
+
+    Saving a table again turns 0.10 into 0.1, and 0 into 0.0.
+    """
+    if feedback.actions.dtype.kind != "O":
+        return feedback
+    classes = model.classes_
+    values = _values(classes)
+    known = dict(zip(values.tolist(), classes.tolist(), strict=True))
+    # Beyond 2**53, different ids may share a float.
+    if len(known) < len(classes) or not (np.abs(values) < 2**53).all():
+        return feedback
+    spellings, codes = np.unique(feedback.actions, return_inverse=True)
+    for i, value in enumerate(_values(spellings).tolist()):
+        if spellings[i] not in classes:
+            spellings[i] = known.get(value, spellings[i])
+    return Feedback(spellings[codes], feedback.losses, feedback.propensities)
+
+
+def warn_of_own_log(source: Any, feedback: Any, recipe: Recipe) -> None:
+    """Warn if this is the log that a model learned from, perhaps grown since."""
+    if digest(feedback[: recipe["n_rows"]]) == recipe["digest"]:
+        warnings.warn(
+            f"The first {recipe['n_rows']:,} rows of {source} are those that the model "
+            "learned from, so the verdict flatters it. Use only later rows.",
+            stacklevel=4,
+        )
+
+
+def _describe(counts: Counter[str]) -> str:
+    values = [show(value) for value, _ in counts.most_common(5)]
+    values += [f"and {len(counts) - 5:,} more"] * (len(counts) > 5)
+    return f"{counts.total():,} of the rows: {', '.join(values)}"
+
+
+def _values(texts: Array) -> Array:
+    """Return the numbers that texts stand for, with NaN for the others."""
+    cells = _cells.tidy(pa.array(texts))
+    readings = (_cells.read_numbers(cells, mark) for mark in ".,")
+    return min(readings, key=lambda numbers: numbers.is_bad.sum()).values

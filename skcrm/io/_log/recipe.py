@@ -1,0 +1,69 @@
+"""Saved models: plain pipelines that remember how their log was read.
+
+The recipe is a plain dictionary, in the attribute `skcrm_log_`. Saved models hold it,
+so a key may be added, with a default, but never changed.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+
+from skcrm._base.files import atomic_path
+from skcrm._base.typing import Array
+from skcrm.io._log.log import Log
+
+Recipe = dict[str, Any]
+
+
+def attach_recipe(model: Any, log: Log, learned_rows: Array) -> None:
+    """Have a model remember its log, and the categories of the rows that it saw."""
+    losses, categories = log.feedback.losses, log.recipe.get("categories", ())
+    model.skcrm_log_ = log.recipe | {
+        "n_rows": len(log.feedback),
+        "digest": digest(log.feedback),
+        "loss_range": [float(losses.min()), float(losses.max())],
+        "known": {
+            name: log.X[name].iloc[learned_rows].fillna("").unique().tolist()
+            for name in categories
+        },
+    }
+
+
+def recipe_of(model: Any) -> Recipe:
+    """Return a model's recipe."""
+    if not isinstance(getattr(model, "skcrm_log_", None), dict):
+        raise ValueError(
+            "The model was not written by skcrm learn, so it does not say how to read "
+            "a log. Use it from Python, with skcrm.io."
+        )
+    return model.skcrm_log_
+
+
+def save_model(model: Any, path: Path) -> None:
+    """Write a model, whole or not at all."""
+    with atomic_path(path) as scratch:
+        # Hashed features leave most coefficients at 0.
+        joblib.dump(model, scratch, compress=3)
+
+
+def load_model(path: Path) -> Any:
+    """Return a saved model."""
+    with open(path, "rb") as file:
+        try:
+            return joblib.load(file)
+        except Exception as error:  # Unpickling another file can raise anything.
+            raise ValueError(
+                f"{path} cannot be loaded as a model ({type(error).__name__}: {error})."
+                " Name the file that skcrm learn wrote first, and then the log."
+            ) from error
+
+
+def digest(feedback: Any) -> str:
+    """Return a fingerprint by which a log is recognised later."""
+    columns = feedback.actions, feedback.losses, feedback.propensities
+    text = json.dumps([np.asarray(column).tolist() for column in columns])
+    return hashlib.sha256(text.encode()).hexdigest()
