@@ -179,7 +179,7 @@ def holds_numbers(column: Any) -> bool:
 def _as_floats(column: Any) -> Array:
     if hasattr(column, "iloc"):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
-    return column.cast("float64", safe=False).to_numpy()
+    return column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
 
 
 def _as_stored(column: Any) -> Any:
