@@ -7,7 +7,8 @@ names no line in its errors, and takes fractional labels and NaN values as they 
 import os
 import re
 from array import array
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -22,14 +23,7 @@ _FEATURE = re.compile(
 _FEATURES = re.compile(rf"(?:\s*(?>{_FEATURE.pattern})(?!\S))*+\s*")
 # Y is dense, so a stray large number must not decide its width.
 _MAX_LABEL = 1_000_000
-
-
-class _Entries(NamedTuple):
-    """A matrix in CSR form, with its columns numbered as in the file."""
-
-    values: Array
-    columns: Array
-    ends: Array
+_REMEDY = "Write lines such as '0,2 1:0.5 7:1'."
 
 
 def load_multilabel(
@@ -63,57 +57,44 @@ def load_multilabel(
 
 
 def load_sparse(
-    train_path: Any, test_path: Any, first_label: int | None = None
+    train_path: Any, test_path: Any, first_label: int = 1
 ) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-    """Load both files with sparse labels, of which `first_label` is column 0."""
-    features, labels = zip(_read(train_path), _read(test_path), strict=True)
-    for name, parts in [("feature", features), ("label", labels)]:
-        if not any(part.columns.size for part in parts):
-            raise ValueError(
-                f"Neither {train_path} nor {test_path} has a single {name}. "
-                "Write lines such as '0,2 1:0.5 7:1'."
-            )
-    X_train, X_test = _align(features)
-    Y_train, Y_test = _align(labels, first_label)
-    return X_train, Y_train, X_test, Y_test
-
-
-def _align(parts: tuple[_Entries, ...], first: int | None = None) -> list[Matrix]:
-    used = [part.columns for part in parts if part.columns.size]
-    if first is None:
-        first = min(1, *(int(columns.min()) for columns in used))
-    width = max(int(columns.max()) for columns in used) + 1 - first
-    return [
-        sparse.csr_matrix(
-            (values, columns - first, ends), shape=(len(ends) - 1, width)
-        ).sorted_indices()
-        for values, columns, ends in parts
-    ]
-
-
-def _read(path: Any) -> tuple[_Entries, _Entries]:
+    """Load both files with sparse labels, which count from 0 or `first_label`."""
     values, columns, ends = array("d"), array("i"), array("q", [0])
     labels, label_ends = array("i"), array("q", [0])
-    with open_bytes(path) as stream:
-        for number, line in read_lines(stream, str(path)):
-            content = line.partition("#")[0].lstrip("\ufeff").strip()
-            if not content:
-                continue
-            try:
-                row_labels, row_columns, row_values = _parse(content)
-            except ValueError as error:
-                raise ValueError(f"{path}, line {number}: {error}") from None
+    for path in train_path, test_path:
+        n_train = len(ends) - 1
+        for row_labels, row_columns, row_values in _read_rows(path):
             labels.extend(row_labels)
             columns.extend(row_columns)
             values.extend(row_values)
             ends.append(len(columns))
             label_ends.append(len(labels))
-    if len(ends) == 1:
-        raise ValueError(f"{path} has no rows. Write lines such as '0,2 1:0.5 7:1'.")
-    return (
-        _Entries(np.asarray(values), np.asarray(columns), np.asarray(ends)),
-        _Entries(np.ones(len(labels), int), np.asarray(labels), np.asarray(label_ends)),
-    )
+        if len(ends) - 1 == n_train:
+            raise ValueError(f"{path} has no rows. {_REMEDY}")
+    if not (columns and labels):
+        raise ValueError(
+            f"Neither {train_path} nor {test_path} has a single "
+            f"{'label' if columns else 'feature'}. {_REMEDY}"
+        )
+    X = _to_matrix(values, columns, ends, 1)
+    Y = _to_matrix(np.ones(len(labels), int), labels, label_ends, first_label)
+    return X[:n_train], Y[:n_train], X[n_train:], Y[n_train:]
+
+
+def _to_matrix(values: Any, numbers: Any, ends: Any, first: int) -> Matrix:
+    columns = np.asarray(numbers) - min(first, np.min(numbers))
+    return sparse.csr_matrix((values, columns, ends)).sorted_indices()
+
+
+def _read_rows(path: Any) -> Iterator[tuple[set[int], list[int], list[float]]]:
+    with open_bytes(path) as stream:
+        for number, line in read_lines(stream, str(path)):
+            if content := line.partition("#")[0].lstrip("\ufeff").strip():
+                try:
+                    yield _parse(content)
+                except ValueError as error:
+                    raise ValueError(f"{path}, line {number}: {error}") from None
 
 
 def _parse(line: str) -> tuple[set[int], list[int], list[float]]:

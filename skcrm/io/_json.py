@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from skcrm.io._faults import LineError, show
 
@@ -48,7 +47,5 @@ def parse_object(line: str, decoder: json.JSONDecoder) -> Pairs:
 
 
 def _depth(line: str) -> int:
-    codes = np.frombuffer(_STRING.sub("", line).encode(), dtype=np.uint8)
-    opens = (codes == ord("{")) | (codes == ord("["))
-    closes = (codes == ord("}")) | (codes == ord("]"))
-    return int(np.where(opens[opens | closes], 1, -1).cumsum().max())
+    brackets = re.findall(r"[][{}]", _STRING.sub("", line))
+    return max(accumulate((1 if b in "[{" else -1 for b in brackets), initial=0))

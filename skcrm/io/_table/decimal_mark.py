@@ -21,7 +21,7 @@ class DecimalMark:
     #: The mark of the log that a model learned from. It can only raise doubt.
     earlier: str | None = None
     #: The column that showed a comma, if its "1,2" may as well be a list.
-    witness: str | None = None
+    shown_by: str | None = None
 
     def look_at(self, sheet: Sheet, position: int, *, is_number: bool) -> None:
         """Take the mark from a column of text. `is_number` if it must hold numbers."""
@@ -32,7 +32,7 @@ class DecimalMark:
         if is_number or mark != ",":
             self.mark = mark
         elif not sheet.pointed:  # Beside JSON's own fractions, "1,2" is text.
-            self.mark, self.witness = mark, name
+            self.mark, self.shown_by = mark, name
 
     def of(self, sheet: Sheet, position: int) -> str:
         """Return the mark with which to read a column."""
@@ -49,9 +49,11 @@ class DecimalMark:
             cause = "no other cell tells"
             if self.earlier == ",":
                 cause += ", though the model's log had decimal commas"
-        elif self.witness and sheet.separator == "," and _shown_mark(cells) != ",":
+        elif self.shown_by and sheet.separator == "," and _shown_mark(cells) != ",":
             marks = "."
-            cause = f"the commas in column {show(self.witness)} may not be decimal ones"
+            cause = (
+                f"the commas in column {show(self.shown_by)} may not be decimal ones"
+            )
         else:
             return
         is_doubtful = _cells.has(cells, _AMBIGUOUS.format(marks=marks))
@@ -68,7 +70,7 @@ class DecimalMark:
     def describe(self, sheet: Sheet, position: int) -> str:
         """Say what a column's cells should be, for a message."""
         if self.of(sheet, position) == ",":
-            origin = f" (as in column {show(self.witness)})" if self.witness else ""
+            origin = f" (as in column {show(self.shown_by)})" if self.shown_by else ""
             return f"a number with a decimal comma{origin}"
         return "a number with a decimal point" if self.mark else "a number"
 
