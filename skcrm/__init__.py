@@ -9,7 +9,7 @@ from skcrm._estimators.grid import suggest_param_grid
 from skcrm._estimators.maxent import MaxEntClassifier
 from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
 from skcrm._simulation import BanditLogger
-from skcrm._spaces.policy import action_probability, sample_actions
+from skcrm._spaces.serving import action_probability, sample_actions
 from skcrm.evaluation import make_counterfactual_scorer
 
 __version__ = "0.2.0"

@@ -4,9 +4,9 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+from skcrm._risks.summary import NoOverlapError
 from skcrm.evaluation import Comparison, compare
 from skcrm.evaluation._risk_estimate import RANGE_REMEDY
-from skcrm.evaluation._summary import NoOverlapError
 from skcrm.exceptions import OverlapWarning
 
 

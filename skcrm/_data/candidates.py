@@ -174,6 +174,16 @@ class Candidates:
         )
 
 
+def features_of(X: Any) -> Any:
+    """Return a table as it is, and the stacked features of `Candidates`."""
+    return X.features if isinstance(X, Candidates) else X
+
+
+def with_features(X: Any, features: Any) -> Any:
+    """Return `X` with other `features_of`."""
+    return X.with_features(features) if isinstance(X, Candidates) else features
+
+
 def starts_of(counts: Array) -> Array:
     """Return where each run begins, when runs of these lengths are stacked."""
     return np.cumsum(counts) - counts

@@ -131,9 +131,9 @@ def _unmask(column: Any) -> Any:
 
 def _unbox(values: Array, first_row: int, name: str) -> Array:
     """Keep an array of strings as it is, and turn one of numbers into numbers."""
-    is_text = np.vectorize(lambda v: isinstance(v, str), otypes=[bool])(values)
-    if is_text.all():
+    if all(issubclass(kind, str) for kind in set(map(type, values.flat))):
         return values
+    is_text = np.vectorize(lambda v: isinstance(v, str), otypes=[bool])(values)
     is_number = np.vectorize(lambda v: isinstance(v, Real | np.bool_), otypes=[bool])
     bad = ~is_text if is_text.any() else ~is_number(values)
     rule = "must be all strings or all numbers, with none missing"

@@ -1,7 +1,7 @@
 """What a log holds beside the contexts."""
 
 import operator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -89,9 +89,9 @@ class Feedback:
     def __len__(self) -> int:
         return len(self.losses)
 
-    def __getitem__(self, key: Any) -> "Feedback":
+    def __getitem__(self, key: Any) -> Self:
         rows = row_key(key)
-        subset = object.__new__(Feedback)
+        subset = object.__new__(type(self))
         subset.__setstate__(
             {k: None if v is None else v[rows] for k, v in vars(self).items()}
         )

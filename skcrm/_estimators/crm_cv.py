@@ -1,46 +1,51 @@
 """The learner that needs no settings."""
 
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import clone
-from sklearn.model_selection import check_cv
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import validate_data
 
 from skcrm._base.parameters import check_number
 from skcrm._base.progress import progress
-from skcrm._base.typing import Array, Seed
-from skcrm._data.checks import check_same_length
-from skcrm._estimators.contest import Entrant, entrants, inner_folds, run_fold
+from skcrm._base.seeds import MAX_SEED
+from skcrm._base.threads import block_threads
+from skcrm._base.typing import Seed
+from skcrm._data.candidates import features_of
+from skcrm._estimators.base_poem import BasePOEM, algorithm_of
 from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.from_log import LOG_METADATA, LogLearner
+from skcrm._estimators.dr_poem import DRPOEMClassifier
 from skcrm._estimators.inputs import check_rows, unpack_log
+from skcrm._estimators.linear import LinearMixin, store_fit, store_policy
+from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
 from skcrm._estimators.poem import NormPOEMClassifier
+from skcrm._estimators.policy_mixin import PolicyMixin
+from skcrm._estimators.splits import make_splits
 from skcrm._learners.linear.overlap import (
-    Overlap,
     describe_log_fault,
     describe_poor_overlap,
+    measure_overlap,
 )
-from skcrm._nuisance.imitation import copy_logger
-from skcrm._nuisance.ridge import cross_fit_ridge
-from skcrm._optim.folds import context_folds, contexts_of
+from skcrm._learners.linear.penalised import Fit
+from skcrm._learners.linear.poem import default_alpha
+from skcrm._learners.linear.search import Candidate, lay_groundwork, run_fold
 from skcrm._optim.losses import LossSummary
-from skcrm._optim.minimisers import FullBatch
 from skcrm._optim.problem import Problem
-from skcrm._optim.threads import block_threads
-from skcrm.evaluation._selection import Verdict, judge
+from skcrm.evaluation._selection import Standing, judge_policies
 
-# How many standard errors an entrant must gain on the loss model's favourite.
+_TILTS = (32.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.0)
+# How many standard errors a candidate must gain on the loss model's favourite.
 _CAUTION = 0.5
-_FEWEST_ROWS = 8
 _REMEDY = "Judge the policy on other rows, with compare, before you serve it."
 
 
 @with_shared_docs()
-class CRMClassifierCV(LogLearner):
+class CRMClassifierCV(
+    LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimator
+):
     """Learn a policy from a log, choosing the learner and its settings on that log.
 
     It tries DR-POEM, Norm-POEM, and a fitted copy of the logger tilted by a model of
@@ -141,120 +146,97 @@ class CRMClassifierCV(LogLearner):
         X, y = unpack_log(X, y, losses, propensities, actions)
         rows, space = check_rows(self, X, y, sample_weight)
         self._note_feedback(y)
+        with block_threads():
+            problem = Problem(rows, space, scaled=self._saw_feedback)
         if self._saw_feedback:
-            # check_rows has left out the rows that do not count.
-            weights = 1 if sample_weight is None else sample_weight
-            counts = np.broadcast_to(np.ravel(weights), len(y)) != 0
-            with block_threads():
-                problem = Problem(rows, space)
-            overlap = self._select(problem, y, counts, groups)
-            # With many labels the choice rests on each label's own weight, and sound
-            # winners have no overlap in the product of those.
-            self._warn(
-                describe_poor_overlap(problem, overlap, _REMEDY)
-                if space.n_choices == 1
-                else describe_log_fault(problem)
-            )
+            fit = self._select(problem, y, sample_weight, groups)
+            self._warn(_describe_trouble(problem, fit))
         else:
             for name in ("cv_results_", "best_index_", "best_params_", "best_score_"):
                 self.__dict__.pop(name, None)
             self.best_estimator_ = NormPOEMClassifier(tol=1e-8)
             with block_threads():
-                self.best_estimator_._fit_labels(rows, space)
-        self._adopt(self.best_estimator_)
+                fit = algorithm_of(self.best_estimator_).fit_labels(problem)
+        validate_data(self.best_estimator_, features_of(X), skip_check_array=True)
+        self.best_estimator_._saw_feedback = self._saw_feedback
+        store_fit(self.best_estimator_, problem, fit)
+        store_policy(self, problem, fit.coef)
         return self
 
-    def _select(self, problem: Problem, y: Any, counts: Array, groups: Any) -> Overlap:
-        if len(problem.whole) < _FEWEST_ROWS:
-            raise ValueError(
-                f"Cross-validation needs at least {_FEWEST_ROWS} rows; got "
-                f"n_samples={len(problem.whole)}. Log more, or use NormPOEMClassifier."
-            )
-        if groups is not None:
-            groups = np.ravel(groups)
-            check_same_length(X=len(counts), groups=len(groups))
+    def _select(self, problem: Problem, y: Any, sample_weight: Any, groups: Any) -> Fit:
+        """Choose `best_estimator_`, and return its fit to all rows."""
         rng = check_random_state(self.random_state)
-        seed = rng.randint(2**31)
-        splits = self._splits(problem, y, counts, groups, rng)
-        groups = None if groups is None else groups[counts]
+        seed = rng.randint(MAX_SEED)
+        splits, groups = make_splits(
+            self.cv, problem.whole, y, sample_weight, groups, rng
+        )
         with block_threads():
-            folds = inner_folds(problem, groups, seed)
-            logger = copy_logger(problem, FullBatch())
-            problem.shared["loss_model"] = cross_fit_ridge(problem, folds, logger)
-        field = entrants(problem, seed)
+            work = lay_groundwork(problem, groups, seed)
+        learners = _learners_to_try(problem, seed)
+        candidates = [Candidate(path, algorithm_of(each)) for path, each in learners]
         parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
         results = progress(
             parallel(
-                delayed(run_fold)(problem, field, s, groups, seed) for s in splits
+                delayed(run_fold)(work, candidates, s, groups, seed) for s in splits
             ),
             total=len(splits),
             description="Cross-validating",
             show=bool(self.verbose),
         )
-        verdicts = judge(zip(*results, strict=True))
-        self.cv_results_ = _tabulate(field, verdicts, problem.losses)
-        self.best_index_ = int(self.cv_results_["rank"].argmin())
-        self.best_params_ = self.cv_results_["params"][self.best_index_]
-        self.best_score_ = -float(self.cv_results_["risk"][self.best_index_])
-        self.best_estimator_ = clone(field[self.best_index_].learner)
+        standings = judge_policies(zip(*results, strict=True))
+        self.cv_results_ = _tabulate(learners, standings, problem.losses)
+        self.best_index_ = best = int(self.cv_results_["rank"].argmin())
+        self.best_params_ = self.cv_results_["params"][best]
+        self.best_score_ = -float(self.cv_results_["risk"][best])
         with block_threads():
             # What held in the folds may still collapse on all rows.
-            overlap = self.best_estimator_._fit_problem(problem, may_raise_alpha=True)
+            fit = candidates[best].algorithm.fit(work, may_refit=True)
+        self.best_estimator_ = learners[best][1]
         if self.best_estimator_.alpha != "auto":
-            self.best_estimator_.alpha = self.best_estimator_.alpha_
-        return overlap
+            self.best_estimator_.alpha = fit.attributes["alpha_"]
+        return fit
 
-    def _splits(
-        self,
-        problem: Problem,
-        y: Any,
-        counts: Array,
-        groups: Array | None,
-        rng: np.random.RandomState,
-    ) -> list[tuple[Array, Array]]:
-        """Return the splits, as positions among the rows that count."""
-        if self.cv is None or isinstance(self.cv, Integral):
-            check_number("cv", self.cv, 2, integer=True, options=[None])
-            folds = context_folds(
-                contexts_of(problem.whole),
-                int(self.cv or 5),
-                groups=None if groups is None else groups[counts],
-                random_state=rng,
-            )
-            masks = (folds == fold for fold in np.unique(folds))
-            return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
-        positions = np.where(counts, np.cumsum(counts) - 1, -1)
-        splits = []
-        for train, test in check_cv(self.cv).split(positions, y.actions, groups):
-            train, test = positions[train], positions[test]
-            splits.append((train[train >= 0], test[test >= 0]))
-        if not splits or min(len(rows) for split in splits for rows in split) == 0:
-            raise ValueError(
-                "cv gave no split, or one without training or test rows. Pass a number "
-                "of folds, or splits that can be read more than once."
-            )
-        return splits
 
-    def _adopt(self, winner: Any) -> None:
-        """Give the winner what the door recorded here, and predict as it does."""
-        for name in ("n_features_in_", "feature_names_in_", "_saw_feedback"):
-            if hasattr(self, name):
-                setattr(winner, name, getattr(self, name))
-        self.coef_, self.intercept_ = winner.coef_, winner.intercept_
-        self.classes_, self.action_space_ = winner.classes_, winner.action_space_
+def _learners_to_try(problem: Problem, seed: int) -> list[tuple[str, BasePOEM]]:
+    """Return each with the name of its path. The first follows the loss model."""
+    alpha = default_alpha("l2", problem.space, problem.n_rows)
+    dr_poem = DRPOEMClassifier(random_state=seed)
+    tilted = clone(dr_poem).set_params(init="logger", tilt=1.0)
+    paths = [
+        ("DR-POEM", dr_poem, (10, 1, 0.1)),
+        ("DR-POEM near the logger", tilted, (3, 0.3)),
+        ("Norm-POEM", NormPOEMClassifier(), (10, 1, 0.1)),
+        ("Norm-POEM near the logger", NormPOEMClassifier(init="logger"), (3,)),
+    ]
+    return [
+        ("tilted logger", clone(tilted).set_params(tilt=tilt, max_iter=0))
+        for tilt in _TILTS
+    ] + [
+        (path, clone(learner).set_params(alpha=factor * alpha))
+        for path, learner, factors in paths
+        for factor in factors
+    ]
+
+
+def _describe_trouble(problem: Problem, fit: Fit) -> str | None:
+    # With many labels the choice is made by each label's own weight, and sound
+    # winners have no overlap in the product of those.
+    if problem.space.n_choices > 1:
+        return describe_log_fault(problem)
+    return describe_poor_overlap(problem, measure_overlap(problem, fit.coef), _REMEDY)
 
 
 def _tabulate(
-    field: list[Entrant], verdicts: list[Verdict], losses: LossSummary
+    learners: list[tuple[str, BasePOEM]], standings: list[Standing], losses: LossSummary
 ) -> dict[str, Any]:
-    risk, modelled, std_error, mean_weight, effective_rows = np.transpose(verdicts)
+    risk, modelled, std_error, mean_weight, effective_rows = np.transpose(standings)
     criterion = risk + _CAUTION * std_error
     shown = ("init", "tilt", "alpha", "max_iter")
     return {
-        "learner": [entrant.path for entrant in field],
+        "learner": [path for path, _ in learners],
         "params": [
-            {k: v for k, v in entrant.learner.get_params().items() if k in shown}
-            for entrant in field
+            {k: v for k, v in learner.get_params().items() if k in shown}
+            for _, learner in learners
         ],
         "modelled_risk": losses.restore(modelled),
         "correction": losses.scale * (risk - modelled),

@@ -1,27 +1,15 @@
 """The doubly robust learner."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from sklearn.base import is_regressor
-from sklearn.utils import check_random_state
-
-from skcrm._base.parameters import check_number
-from skcrm._base.typing import Array, Seed
-from skcrm._estimators.counterfactual import CounterfactualLearner
+from skcrm._base.typing import Seed
+from skcrm._estimators.base_poem import BasePOEM
 from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._nuisance.imitation import copy_logger, imitate
-from skcrm._nuisance.loss_model import cross_fit_regressor, cross_fitting_folds
-from skcrm._nuisance.ridge import LossTable, cross_fit_ridge
-from skcrm._optim.losses import LossSummary
-from skcrm._optim.minimisers import FullBatch
-from skcrm._optim.problem import Problem
-from skcrm._optim.rows import LocalRows, Rows
+from skcrm._learners.linear.poem import DrPoem
 
 
 @with_shared_docs(tol="1e-3")
-class DRPOEMClassifier(CounterfactualLearner):
+class DRPOEMClassifier(BasePOEM):
     """Learn a policy from a log by minimising its doubly robust risk.
 
     It fits a model δ̂ of the loss, starts from the policy that the model implies, and
@@ -59,6 +47,7 @@ class DRPOEMClassifier(CounterfactualLearner):
 
     # Pickles name the public path, so that they outlive a move of this file.
     __module__ = "skcrm"
+    _algorithm_class = DrPoem
 
     def __init__(
         self,
@@ -100,72 +89,3 @@ class DRPOEMClassifier(CounterfactualLearner):
         )
         self.loss_model = loss_model
         self.tilt = tilt
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("tilt", self.tilt, 0)
-        model = self.loss_model
-        if model is not None and not (
-            hasattr(model, "__sklearn_tags__") and is_regressor(model)
-        ):
-            raise ValueError(
-                f"loss_model must be a scikit-learn regressor or None; got {model!r}."
-            )
-
-    def _prepare(self, problem: Problem) -> None:
-        self._table(problem)
-
-    def _start(self, problem: Problem) -> Array:
-        base = super()._start(problem) if self.init != "auto" else problem.zeros()
-        if self.init == "zeros":
-            return base
-        return base + self.tilt * problem.once(
-            "preference", lambda: _normalised(problem, self._preference(problem))
-        )
-
-    def _risk_rows(self, problem: Problem, losses: LossSummary) -> Rows:
-        whole, table = problem.whole, self._table(problem)
-        logged = table.expected(whole.space, whole.space.indicators(whole.codes))
-        residuals = problem.losses.standardise(whole.losses) - logged
-        # In partial_fit, the unit is the spread of all losses so far.
-        unit = problem.losses.scale / losses.scale
-        effects = (unit * table.effects).astype(problem.dtype)
-        return LocalRows(replace(whole, losses=unit * residuals, values=effects))
-
-    def _table(self, problem: Problem) -> LossTable:
-        """Return the cross-fitted model of the standardised losses."""
-        model = problem.once("loss_model", lambda: self._cross_fit(problem))
-        return model.table if self.loss_model is None else model
-
-    def _cross_fit(self, problem: Problem) -> Any:
-        rng, losses = check_random_state(self.random_state), problem.losses
-        if self.loss_model is not None:
-            whole = problem.with_all_columns()
-            folds = cross_fitting_folds(whole, None, rng)
-            baseline, effects = cross_fit_regressor(self.loss_model, whole, folds, rng)
-            return LossTable(losses.standardise(baseline), effects / losses.scale)
-        if problem.whole.is_sparse and not problem.geometry.density.all():
-            # partial_fit keeps the empty columns, which the ridge need not.
-            problem = Problem(
-                problem.rows, problem.space, fit_intercept=self.fit_intercept
-            )
-        folds = cross_fitting_folds(problem.whole, None, rng)
-        return cross_fit_ridge(problem, folds, copy_logger(problem, FullBatch()))
-
-    def _preference(self, problem: Problem) -> Array:
-        """Return linear scores that are high where the modelled loss is low."""
-        table, whole = self._table(problem), problem.whole
-        if self.loss_model is None:
-            return -problem.shared["loss_model"].coef[:, 1:]
-        best = replace(whole, codes=whole.space.mode(-table.effects))
-        return imitate(problem, LocalRows(best), FullBatch())
-
-
-def _normalised(problem: Problem, coef: Array) -> Array:
-    """Scale scores to variance 1 for each choice, under uniformly drawn actions."""
-    whole = problem.geometry.clip(problem.whole)
-    space, scores = whole.space, whole.scores(coef.astype(problem.dtype))
-    uniform = np.broadcast_to(space.uniform(), scores.shape)
-    variances = space.row_sums(scores * space.expectation_gradient(uniform, scores))
-    variance = whole.mass @ variances / (problem.mass * space.n_choices)
-    return coef / np.sqrt(variance) if variance > 1e-20 else 0 * coef

@@ -3,9 +3,9 @@
 import numpy as np
 
 from skcrm._data import Feedback
-from skcrm._estimators.poem import check_loss_shift, resolve_loss_shift
-from skcrm._risks.ips import ips_terms
-from skcrm._risks.ratio import bessel_factor, ratio_estimate, ratio_sums
+from skcrm._learners.linear.poem import resolve_loss_shift
+from skcrm._risks import IPS
+from skcrm._risks.rows import WeightedRows
 
 
 def suggest_param_grid(
@@ -36,19 +36,20 @@ def suggest_param_grid(
             "feedback must be a Feedback, such as log.feedback; got "
             f"{type(feedback).__name__}."
         )
-    check_loss_shift(loss_shift)
     losses = np.asarray(feedback.losses)
+    shifted = losses - resolve_loss_shift(loss_shift, losses.max())
     if np.ptp(losses) == 0:
         raise ValueError(
             "Every logged loss is equal, so there is nothing to tune. Check the loss "
             "column, or log more rows."
         )
-    shifted = losses - resolve_loss_shift(loss_shift, losses.max())
-    terms = ips_terms(
-        np.ones(len(losses)), shifted / np.ptp(losses), feedback.row_weight
+    row_weight = (
+        None if feedback.row_weight is None else np.asarray(feedback.row_weight)
     )
-    mean, error = ratio_estimate(ratio_sums(*map(np.asarray, terms)))
-    largest = abs(mean) / (error * bessel_factor(len(losses)))
+    rows = WeightedRows(np.ones(len(losses)), shifted / np.ptp(losses), row_weight)
+    risk = IPS(n_rows=len(losses))
+    mean, error = risk.estimate(risk.moments(rows))
+    largest = abs(mean) / error
     low, high = np.percentile(np.asarray(feedback.propensities), [10, 90])
     return {
         "M": [max(float(high / low), np.e)],

@@ -1,4 +1,4 @@
-"""The learners' door: from the arguments of `fit` to checked rows."""
+"""From the arguments of `fit` and `predict` to checked rows."""
 
 import operator
 from functools import partial
@@ -11,10 +11,11 @@ from sklearn.utils.validation import validate_data
 
 from skcrm._base.typing import Array, Matrix
 from skcrm._data import BanditLog, Candidates, Feedback, as_feedback, chunks
+from skcrm._data.blocks import Blocks, DaskBlocks, LocalBlocks
+from skcrm._data.candidates import features_of, with_features
 from skcrm._data.checks import check_actions, check_same_length, check_sample_weight
 from skcrm._optim.block import Block
-from skcrm._optim.rows import ChunkedRows, LocalRows, Rows
-from skcrm._spaces import ActionSpace, infer_space
+from skcrm._spaces import ActionSpace, infer_space, space_named
 
 _FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -22,17 +23,27 @@ _FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.fl
 def check_contexts(estimator: Any, X: Any, *, reset: bool) -> Any:
     """Return `X` as floats, and record or check the estimator's feature names."""
     chunks.refuse_lazy(X, "X")
-    if isinstance(X, Candidates):
-        features = validate_data(estimator, X.features, reset=reset, **_FEATURES)
-        return X.with_features(features)
-    return validate_data(estimator, X, reset=reset, **_FEATURES)
+    features = validate_data(estimator, features_of(X), reset=reset, **_FEATURES)
+    return with_features(X, features)
+
+
+def fitted_space(estimator: Any, X: Any) -> ActionSpace:
+    """Return the space in which a fitted estimator acts on `X`."""
+    kind: Any = space_named(estimator.action_space_)
+    if isinstance(X, Candidates) != kind.has_candidates:
+        fitted_to = "Candidates" if kind.has_candidates else "a table"
+        raise ValueError(
+            f"This model was fitted to {fitted_to}, so X must be that too; got "
+            f"{type(X).__name__}."
+        )
+    return kind.restore(X, estimator.classes_)
 
 
 def check_chunked_contexts(estimator: Any, X: Any, *, reset: bool) -> None:
     """Check all of `X` that can be told without computing it."""
     if not chunks.is_chunked(X):
         chunks.refuse_lazy(X, "X")
-    if isinstance(X, Candidates) or np.ndim(X) != 2:
+    if features_of(X) is not X or np.ndim(X) != 2:
         raise ValueError(
             "With Dask arrays, X must be a matrix of rows by features. Compute the "
             "feedback to use it with Candidates."
@@ -73,7 +84,7 @@ def check_rows(
     *,
     classes: Array | None = None,
     reset: bool = True,
-) -> tuple[Rows, ActionSpace]:
+) -> tuple[Blocks, ActionSpace]:
     """Check contexts with their Feedback or true labels; leave out rows of weight 0."""
     if y is None:
         raise ValueError(
@@ -86,15 +97,15 @@ def check_rows(
     X = check_contexts(estimator, X, reset=reset)
     y = y if is_log else _check_labels(y)
     check_same_length(**{"X": X.shape[0], "the feedback" if is_log else "y": len(y)})
-    space = infer_space(X, y.actions if is_log else y, classes)
+    space = infer_space(X, y, classes).compact()
     if sample_weight is not None:
         sample_weight = check_sample_weight(sample_weight, len(y))
-    return LocalRows(_encode(X, y, space, sample_weight)), space
+    return LocalBlocks(_encode(X, y, space, sample_weight)), space
 
 
 def _check_labels(y: Any) -> Array:
     labels = check_actions(y, name="y")
-    if labels.ndim == 1 and not sparse.issparse(y):
+    if not sparse.issparse(y) and np.shape(np.asarray(y))[1:] == (1,):
         column_or_1d(np.asarray(y), warn=True)
     return labels
 
@@ -117,7 +128,7 @@ def _check_chunked(
     sample_weight: Any,
     classes: Array | None,
     reset: bool,
-) -> tuple[Rows, ActionSpace]:
+) -> tuple[Blocks, ActionSpace]:
     check_chunked_contexts(estimator, X, reset=reset)
     if isinstance(y, Feedback):
         targets = list(vars(y).values())
@@ -138,8 +149,8 @@ def _check_chunked(
     )
     if classes is None:
         classes = np.array(sorted(seen))
-    space = infer_space(X, targets[0], classes)
-    return ChunkedRows(chunks.delay_chunks(partial(_block, space), columns)), space
+    space = infer_space(X, targets[0], classes).compact()
+    return DaskBlocks(chunks.delay_chunks(partial(_block, space), columns)), space
 
 
 def _check_chunk(

@@ -1,180 +1,149 @@
-"""Predictions of a fitted linear policy."""
+"""What a fitted linear estimator stores, and how a later fit goes on from it."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from skcrm._base.typing import Array, Matrix, Seed
-from skcrm._data import Candidates, chunks
+from skcrm._base.typing import Array, Matrix
+from skcrm._data import Feedback, chunks
+from skcrm._data.candidates import features_of
+from skcrm._data.checks import check_actions
 from skcrm._estimators.inputs import (
     check_chunk_features,
     check_chunked_contexts,
     check_contexts,
+    check_rows,
+    fitted_space,
 )
-from skcrm._spaces import ActionSpace, Binary, Multiclass, Multilabel, Ragged
-from skcrm._spaces.policy import sample_actions
-
-# Saved models hold these names.
-_SPACE_NAMES = {
-    Binary: "binary",
-    Multiclass: "multiclass",
-    Multilabel: "multilabel",
-    Ragged: "candidates",
-}
+from skcrm._learners.linear.penalised import Fit, Penalised
+from skcrm._learners.linear.stream import Stream
+from skcrm._optim.problem import Problem
+from skcrm._spaces import ActionSpace
 
 
-class LinearPolicy(ClassifierMixin, BaseEstimator):
-    """A classifier made of `coef_`, `intercept_`, `classes_` and `action_space_`.
+class LinearMixin:
+    """Gives `PolicyMixin` its scores, from `coef_` and `intercept_`.
 
-    Its predictions on a Dask array are Dask arrays, not yet computed.
+    Predictions on a Dask array are Dask arrays, not yet computed.
     """
 
-    def decision_function(self, X: Any) -> Array:
-        """Return the scores, which are log-probabilities up to a constant a row.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
-            The contexts.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_columns)
-            Laid out as by `predict_proba`, with log-odds for labels and ``-inf`` for
-            padding. For two classes, the second's log-odds in shape (n_rows,).
-        """
-        return self._apply(lambda space, scores: space.score_table(scores), X)
-
-    def predict(self, X: Any) -> Array:
-        """Return each row's most likely action.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
-            The contexts.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,) or (n_rows, n_labels)
-            Classes, positions among the candidates, or a 0/1 matrix.
-        """
-        return self._apply(lambda space, scores: space.decode(space.mode(scores)), X)
-
-    def predict_proba(self, X: Any) -> Array:
-        """Return the policy's probabilities.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
-            The contexts.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_columns)
-            The chance of each of `classes_`, that each label is set, or of each
-            position among the candidates, padded with zeros.
-        """
-        return np.exp(self.predict_log_proba(X))
-
-    def predict_log_proba(self, X: Any) -> Array:
-        """Return the logarithm of `predict_proba`, exact even where that underflows.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
-            The contexts.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_columns)
-            Laid out as by `predict_proba`.
-        """
-        return self._apply(lambda space, scores: space.log_probability_table(scores), X)
-
-    def sample(
-        self,
-        X: Any,
-        *,
-        epsilon: float = 0.0,
-        random_state: Seed | np.random.Generator = None,
-    ) -> tuple[Array, Array]:
-        """Draw an action for each row, with the propensity to log beside it.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
-            The contexts.
-        epsilon : float, default=0.0
-            The chance of a uniform draw, label by label for multilabel actions.
-        random_state : int, RandomState, Generator or None, default=None
-            Seeds the draws. The same integer repeats them, which makes the
-            propensities false over several calls: when serving, leave it None.
-
-        Returns
-        -------
-        actions : ndarray of shape (n_rows,) or (n_rows, n_labels)
-            The actions drawn.
-        propensities : ndarray of shape (n_rows,)
-            Their probabilities, exploration included.
-        """
-        return sample_actions(self, X, epsilon=epsilon, random_state=random_state)
+    coef_: Array
+    intercept_: Array
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.classifier_tags.multi_label = True
-        return tags
-
-    def _store(self, space: ActionSpace, coef: Array, dtype: Any) -> None:
-        self.action_space_ = _SPACE_NAMES[type(space)]
-        self.classes_ = space.classes
-        self.coef_ = coef[:-1].T.astype(dtype)
-        self.intercept_ = coef[-1].astype(dtype)
-
-    def _stored_coef(self) -> Array:
-        return np.vstack([self.coef_.T, self.intercept_]).astype(np.float64)
-
-    def _is_fitted_to(self, space: ActionSpace, n_features: int) -> bool:
-        return (
-            self.action_space_ == _SPACE_NAMES[type(space)]
-            and self.coef_.shape[1] == n_features
-            and (
-                isinstance(space, Ragged)
-                or np.array_equal(self.classes_, space.classes)
-            )
-        )
-
-    def _apply(self, read: Callable[[ActionSpace, Array], Array], X: Any) -> Array:
-        """Return what `read` makes of the scores; lazily, if `X` is a Dask array."""
+    def _read_scores(self, read: Callable[[ActionSpace, Array], Any], X: Any) -> Any:
         check_is_fitted(self)
-        if isinstance(X, Candidates) != (self.action_space_ == "candidates"):
-            fitted_to = "a table" if isinstance(X, Candidates) else "Candidates"
-            raise ValueError(
-                f"This model was fitted to {fitted_to}, so X must be that too; got "
-                f"{type(X).__name__}."
-            )
-        space, coef = self._space(X), (self.coef_, self.intercept_)
+        space, coef = fitted_space(self, X), (self.coef_, self.intercept_)
         if chunks.is_chunked(X):
             check_chunked_contexts(self, X, reset=False)
-            return chunks.map_chunks(partial(_apply_to_chunk, read, space, coef), X)
+            return chunks.map_chunks(partial(_read_chunk, read, space, coef), X)
         X = check_contexts(self, X, reset=False)
-        features = X.features if isinstance(X, Candidates) else X
-        return read(space, _scores(features, *coef))
+        return read(space, _scores(features_of(X), *coef))
 
-    def _space(self, X: Any) -> ActionSpace:
-        if self.action_space_ == "candidates":
-            return Ragged.of(X)
-        if self.action_space_ == "multilabel":
-            return Multilabel(len(self.classes_))
-        kind = Binary if self.action_space_ == "binary" else Multiclass
-        return kind(self.classes_)
+
+def store_policy(estimator: Any, problem: Problem, coef: Array) -> None:
+    """Set the attributes that `LinearMixin` predicts from."""
+    coef = problem.expand(coef)
+    estimator.action_space_ = problem.space.name
+    estimator.classes_ = problem.space.classes
+    estimator.coef_ = coef[:-1].T.astype(problem.dtype)
+    estimator.intercept_ = coef[-1].astype(problem.dtype)
+
+
+def store_fit(estimator: Any, problem: Problem, fit: Fit) -> None:
+    """Set the attributes of a fit to a whole log, from which a stream may go on."""
+    # With max_iter=0, the start itself was asked for.
+    if not fit.converged and estimator.max_iter > 0:
+        warnings.warn(
+            f"{type(estimator).__name__} did not converge in max_iter="
+            f"{estimator.max_iter} iterations. Raise max_iter, tol or alpha.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    for name in ("_stream", "M_", "alpha_", "mean_weight_", "effective_sample_size_"):
+        vars(estimator).pop(name, None)
+    estimator._seen = Stream.remember(problem)
+    store_step(estimator, problem, fit)
+
+
+def store_step(estimator: Any, problem: Problem, fit: Fit) -> None:
+    """Set the attributes that every fit has, be it to a chunk."""
+    store_policy(estimator, problem, fit.coef)
+    vars(estimator).update(fit.attributes, n_iter_=fit.n_iter)
+
+
+def check_problem(
+    estimator: Any, X: Any, y: Any, sample_weight: Any
+) -> tuple[Problem, Array | None]:
+    """Check the arguments of `fit`. On a warm start, return the last fit too."""
+    is_warm = estimator.warm_start and estimator.__sklearn_is_fitted__()
+    rows, space = check_rows(estimator, X, y, sample_weight, reset=not is_warm)
+    options = {"fit_intercept": estimator.fit_intercept}
+    problem = Problem(rows, space, scaled=isinstance(y, Feedback), **options)
+    if not is_warm:
+        return problem, None
+    first = problem.restrict(_last_coef(estimator, problem, "warm_start=True"))
+    first[-1] *= problem.fit_intercept
+    return problem, first
+
+
+def check_chunk(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, classes: Any
+) -> Problem:
+    """Check the arguments of `partial_fit`."""
+    is_log, is_fitted = isinstance(y, Feedback), estimator.__sklearn_is_fitted__()
+    for part in (X, y.losses if is_log else y):
+        chunks.refuse_lazy(part, "The input of partial_fit")
+    if classes is not None:
+        classes = np.unique(check_actions(classes, name="classes"))
+    elif is_fitted:
+        classes = estimator.classes_
+    rows, space = check_rows(
+        estimator, X, y, sample_weight, classes=classes, reset=not is_fitted
+    )
+    options = {"fit_intercept": estimator.fit_intercept, "keep_empty": True}
+    problem = Problem(rows, space, scaled=is_log, **options)
+    if is_fitted:
+        _last_coef(estimator, problem, "partial_fit")
+    return problem
+
+
+def advance_stream(estimator: Any, problem: Problem, settings: Penalised) -> Stream:
+    """Take a chunk into the estimator's stream, which begins at any fit it has."""
+    if not hasattr(estimator, "_stream"):
+        estimator._stream = Stream.begin(problem, settings.random_state)
+        if estimator.__sklearn_is_fitted__():
+            coef = _last_coef(estimator, problem, "partial_fit")
+            Stream.resume(estimator._stream, estimator._seen, coef, settings.batch_size)
+    return Stream(estimator._stream, problem, settings.stochastic)
+
+
+def follow_labels(estimator: Any, problem: Problem, settings: Penalised) -> None:
+    """Take one pass over a chunk of true labels."""
+    stream = advance_stream(estimator, problem, settings)
+    stream.follow_labels(settings.make_penalty(1 / stream.n_rows, problem.units))
+    store_step(estimator, problem, Fit(stream.coef, 1, True, {}))
+
+
+def _last_coef(estimator: Any, problem: Problem, how: str) -> Array:
+    space = problem.space
+    if not (
+        estimator.action_space_ == space.name
+        and estimator.coef_.shape[1] == problem.n_features
+        and (space.has_candidates or np.array_equal(estimator.classes_, space.classes))
+    ):
+        raise ValueError(
+            f"{how} continues from the last fit, which had other features or "
+            "actions. Pass the same ones, or start from a clone."
+        )
+    return np.vstack([estimator.coef_.T, estimator.intercept_]).astype(np.float64)
 
 
 def _scores(features: Matrix, coef: Array, intercept: Array) -> Array:
@@ -189,7 +158,7 @@ def _scores(features: Matrix, coef: Array, intercept: Array) -> Array:
     return scores.astype(np.float64, copy=False)
 
 
-def _apply_to_chunk(
+def _read_chunk(
     read: Callable[[ActionSpace, Array], Array],
     space: ActionSpace,
     coef: tuple[Array, Array],

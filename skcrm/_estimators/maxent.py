@@ -2,15 +2,20 @@
 
 from typing import Any, Self
 
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from skcrm._base.threads import block_threads
 from skcrm._base.typing import Seed
 from skcrm._data import BanditLog, Feedback
+from skcrm._estimators import linear
 from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.penalised import PenalisedPolicy
-from skcrm._optim.threads import block_threads
+from skcrm._estimators.linear import LinearMixin
+from skcrm._estimators.policy_mixin import PolicyMixin
+from skcrm._learners.linear.penalised import Penalised
 
 
 @with_shared_docs(tol="1e-8")
-class MaxEntClassifier(PenalisedPolicy):
+class MaxEntClassifier(LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimator):
     """The learners' policies, fitted to true labels by likelihood.
 
     It is the paper's CRF for multilabel actions, multinomial logistic regression for
@@ -89,10 +94,11 @@ class MaxEntClassifier(PenalisedPolicy):
         self
             The fitted classifier.
         """
-        self._check_parameters()
+        settings = Penalised.of(self)
         _refuse_logs(X, y)
         with block_threads():
-            self._fit_labels(*self._check_rows(X, y, sample_weight))
+            problem, first = linear.check_problem(self, X, y, sample_weight)
+            linear.store_fit(self, problem, settings.fit_labels(problem, first))
         return self
 
     def partial_fit(
@@ -116,10 +122,11 @@ class MaxEntClassifier(PenalisedPolicy):
         self
             The updated classifier.
         """
+        settings = Penalised.of(self)
         _refuse_logs(X, y)
         with block_threads():
-            problem = self._check_chunk(X, y, sample_weight, classes, scaled=False)
-            self._partial_fit_labels(problem)
+            problem = linear.check_chunk(self, X, y, sample_weight, classes)
+            linear.follow_labels(self, problem, settings)
         return self
 
 

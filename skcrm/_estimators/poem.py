@@ -1,16 +1,10 @@
 """The paper's two learners."""
 
-from dataclasses import replace
-from functools import partial
-
-from skcrm._base.parameters import check_number
 from skcrm._base.typing import Seed
-from skcrm._estimators.counterfactual import CounterfactualLearner
+from skcrm._estimators.base_poem import BasePOEM
 from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._optim.block import Block
-from skcrm._optim.losses import LossSummary
-from skcrm._optim.problem import Problem
-from skcrm._optim.rows import Rows
+from skcrm._learners.linear.poem import Poem
+from skcrm._risks import IPS
 
 _INIT = """init : {"auto", "logger", "zeros"}, default="auto"
         The start. "auto" imitates the logged actions, each weighted by how far its
@@ -19,7 +13,7 @@ _INIT = """init : {"auto", "logger", "zeros"}, default="auto"
 
 
 @with_shared_docs(init=_INIT, tol="1e-3")
-class NormPOEMClassifier(CounterfactualLearner):
+class NormPOEMClassifier(BasePOEM):
     """Learn a policy from a log by minimising its self-normalised risk.
 
     With weights ``w = min(h(a|x) / p, M)`` and ``R = Σδw / Σw``, it minimises
@@ -61,7 +55,7 @@ class NormPOEMClassifier(CounterfactualLearner):
 
 
 @with_shared_docs(init=_INIT, tol="1e-3")
-class POEMClassifier(CounterfactualLearner):
+class POEMClassifier(BasePOEM):
     """Learn a policy from a log by minimising its importance-weighted risk.
 
     With weights ``w = min(h(a|x) / p, M)``, it minimises
@@ -91,7 +85,8 @@ class POEMClassifier(CounterfactualLearner):
     """
 
     __module__ = "skcrm"
-    _self_normalised = False
+    _algorithm_class = Poem
+    _risk_class = IPS
 
     def __init__(
         self,
@@ -131,25 +126,3 @@ class POEMClassifier(CounterfactualLearner):
             verbose=verbose,
         )
         self.loss_shift = loss_shift
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_loss_shift(self.loss_shift)
-
-    def _risk_rows(self, problem: Problem, losses: LossSummary) -> Rows:
-        shift = resolve_loss_shift(self.loss_shift, losses.high)
-        return problem.rows.transform(partial(_shift_and_scale, shift, losses.scale))
-
-
-def check_loss_shift(loss_shift: float | str | None) -> None:
-    """Require "max", a finite number or None."""
-    check_number("loss_shift", loss_shift, brackets="()", options=["max", None])
-
-
-def resolve_loss_shift(loss_shift: float | str | None, largest_loss: float) -> float:
-    """Return the number that a checked `loss_shift` subtracts."""
-    return largest_loss if loss_shift == "max" else float(loss_shift or 0)
-
-
-def _shift_and_scale(shift: float, scale: float, block: Block) -> Block:
-    return replace(block, losses=(block.losses - shift) / scale)

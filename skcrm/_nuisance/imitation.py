@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.blocks import Blocks, LocalBlocks
 from skcrm._optim.block import Block
 from skcrm._optim.losses import LossSummary
-from skcrm._optim.minimisers import Method
+from skcrm._optim.minimisers import FullBatch, Method
 from skcrm._optim.penalties.l2 import L2
 from skcrm._optim.problem import Problem
-from skcrm._optim.rows import Rows
+from skcrm._optim.products import linear_scores
 from skcrm._optim.terms.likelihood import Likelihood
-from skcrm._risks.effective_size import effective_size
+from skcrm._risks.overlap import effective_size
 from skcrm._spaces import ActionSpace
 
 _LOGGER_STRENGTHS = (300, 30, 3, 0.3)
@@ -29,7 +30,7 @@ def start_penalty(space: ActionSpace, effective_rows: float) -> float:
     return 0.1 * (space.n_choices + 1) / effective_rows
 
 
-def by_gain(rows: Rows, losses: LossSummary) -> Rows:
+def by_gain(rows: Blocks, losses: LossSummary) -> Blocks:
     """Return the rows, weighted by how far each loss lies below the largest.
 
     If all losses are equal, so are the weights.
@@ -39,12 +40,12 @@ def by_gain(rows: Rows, losses: LossSummary) -> Rows:
     return reweight(rows, partial(_gains, losses.high, losses.mean_gain))
 
 
-def reweight(rows: Rows, weights_of: Callable[[Block], Array]) -> Rows:
+def reweight(rows: Blocks, weights_of: Callable[[Block], Array]) -> Blocks:
     """Return the rows with their `row_weight` multiplied by ``weights_of(block)``."""
-    return rows.transform(partial(_reweight, weights_of))
+    return rows.map(partial(_reweight, weights_of))
 
 
-def mass_and_effective_rows(rows: Rows) -> tuple[float, float]:
+def mass_and_effective_rows(rows: Blocks) -> tuple[float, float]:
     """Return the rows' total weight, and Kish's effective number of them."""
     mass, squares = rows.reduce(_weight_sums)
     return mass, effective_size(mass, squares)
@@ -52,7 +53,7 @@ def mass_and_effective_rows(rows: Rows) -> tuple[float, float]:
 
 def imitate(
     problem: Problem,
-    rows: Rows,
+    rows: Blocks,
     method: Method,
     strength: float = 1.0,
     start: Array | None = None,
@@ -66,8 +67,7 @@ def imitate(
 
 def imitate_gains(problem: Problem, method: Method) -> Array:
     """Return the policy that imitates the logged actions as far as they did well."""
-    rows = by_gain(problem.rows, problem.losses)
-    return problem.once("gains", partial(imitate, problem, rows, method))
+    return imitate(problem, by_gain(problem.rows, problem.losses), method)
 
 
 def copy_logger(problem: Problem, method: Method) -> Array:
@@ -76,22 +76,43 @@ def copy_logger(problem: Problem, method: Method) -> Array:
     The propensities tell how good a copy is without any held-out rows: the penalty
     is lowered for as long as the copy's probabilities come closer to them.
     """
+    best_error, best = np.inf, problem.zeros()
+    for strength in _LOGGER_STRENGTHS:
+        coef = imitate(problem, problem.rows, method, strength, best)
+        error = problem.rows.reduce(partial(_log_error, coef))
+        if error >= best_error:
+            break
+        best_error, best = error, coef
+    return best
 
-    def fit() -> Array:
-        best_error, best = np.inf, problem.zeros()
-        for strength in _LOGGER_STRENGTHS:
-            coef = imitate(problem, problem.rows, method, strength, best)
-            error = problem.rows.reduce(partial(_log_error, coef.astype(problem.dtype)))
-            if error >= best_error:
-                break
-            best_error, best = error, coef
-        return best
 
-    return problem.once("logger", fit)
+def held_out_logger_scores(log: Block, splits: list[tuple[Array, Array]]) -> Array:
+    """Return each row's scores under a linear copy of the logger that never saw it.
+
+    With no propensities to go by, the penalty is lowered for as long as the held-out
+    actions become likelier.
+    """
+    problem, method = Problem(LocalBlocks(log), log.space), FullBatch(tol=1e-6)
+    parts = [problem.subset(train) for train, _ in splits]
+    coefs = [problem.zeros()] * len(splits)
+    best_fit, best = -np.inf, linear_scores(problem.whole, problem.zeros())
+    for strength in 10.0 ** np.arange(4, -3, -1):
+        pairs, scores = zip(parts, coefs, strict=True), np.empty_like(best)
+        coefs = [imitate(p, p.rows, method, strength, coef) for p, coef in pairs]
+        for coef, (_, test) in zip(coefs, splits, strict=True):
+            scores[log.space.take(test)[1]] = linear_scores(
+                problem.whole.take(test), coef
+            )
+        fit = log.space.log_likelihood(scores.copy(), log.codes)[0].sum()
+        if fit < best_fit:
+            break
+        best_fit, best = fit, scores
+    return best
 
 
 def _log_error(coef: Array, block: Block) -> float:
-    log_likelihoods, _ = block.space.log_likelihood(block.scores(coef), block.codes)
+    scores = linear_scores(block, coef)
+    log_likelihoods, _ = block.space.log_likelihood(scores, block.codes)
     return block.mass @ (log_likelihoods - block.log_propensities) ** 2
 
 

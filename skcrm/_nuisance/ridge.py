@@ -17,14 +17,15 @@ from typing import NamedTuple
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.blocks import LocalBlocks
 from skcrm._optim.block import Block
 from skcrm._optim.minimisers import FullBatch
 from skcrm._optim.objective import Objective
 from skcrm._optim.penalties.l2 import L2
 from skcrm._optim.problem import Problem
-from skcrm._optim.rows import LocalRows
+from skcrm._optim.products import linear_scores
 from skcrm._optim.terms.squares import SquaredError
-from skcrm._spaces import ActionSpace, Ragged
+from skcrm._spaces import LossTable
 
 _METHOD = FullBatch(max_iter=100, tol=2e-4)
 _STEPS = 10 ** (np.arange(1, 18) / 2)
@@ -33,17 +34,6 @@ _CLEAR_RISE = 1.001
 _PATIENCE = 3
 # An action's mean effect is pulled to 0 by at most this many imagined rows.
 _MOST_PRIOR_ROWS = 100
-
-
-class LossTable(NamedTuple):
-    """A modelled loss for every row and action: ``baseline + Σ indicators·effects``."""
-
-    baseline: Array
-    effects: Array
-
-    def expected(self, space: ActionSpace, probabilities: Array) -> Array:
-        """Return each row's modelled loss under a policy, or for given indicators."""
-        return self.baseline + space.row_sums(probabilities * self.effects)
 
 
 class RidgeSettings(NamedTuple):
@@ -67,7 +57,7 @@ class Ridge:
     def tabulate(self, block: Block) -> LossTable:
         """Return the model's table for other rows."""
         design = _with_design(block, self.reference, self.settings.by_logger)
-        return _table(design, design.scores(self.coef.astype(design.values.dtype)))
+        return _table(design, linear_scores(design, self.coef))
 
 
 def cross_fit_ridge(
@@ -121,7 +111,7 @@ class _Validation:
         self.curvature = squares / problem.mass + 1 / problem.n_rows
         self.folds = [
             (
-                LocalRows(self.block.take(np.flatnonzero(folds != fold))),
+                LocalBlocks(self.block.take(np.flatnonzero(folds != fold))),
                 self.block.take(np.flatnonzero(folds == fold)),
                 whole.space.take(np.flatnonzero(folds == fold))[1],
             )
@@ -134,7 +124,7 @@ class _Validation:
         scores, coefs = np.empty(self.block.values.shape), []
         for (train, test, entries), start in zip(self.folds, starts, strict=True):
             coefs.append(self._fit(train, settings, start))
-            scores[entries] = test.scores(coefs[-1].astype(self.problem.dtype))
+            scores[entries] = linear_scores(test, coefs[-1])
         error, _ = SquaredError(1, self.curvature).forward(self.block, scores.copy())
         return _Trial(error, settings, coefs, scores)
 
@@ -150,11 +140,11 @@ class _Validation:
 
     def refit(self, trial: _Trial) -> Ridge:
         start = np.mean(trial.coefs, axis=0)
-        coef = self._fit(LocalRows(self.block), trial.settings, start)
+        coef = self._fit(LocalBlocks(self.block), trial.settings, start)
         table = _table(self.block, trial.held_out_scores)
         return Ridge(coef, trial.settings, self.reference, table)
 
-    def _fit(self, rows: LocalRows, settings: RidgeSettings, start: Array) -> Array:
+    def _fit(self, rows: LocalBlocks, settings: RidgeSettings, start: Array) -> Array:
         geometry, mass = self.problem.geometry, rows.whole.mass.sum()
         alphas = np.full(len(self.curvature), settings.on_effects / mass)
         alphas[0] = settings.on_baseline / mass
@@ -175,7 +165,7 @@ class _Validation:
 
 @dataclass
 class _WithShrunkMeans(Objective):
-    """Penalises the mean of each ``f_j``, or a lucky row would crown a rare action."""
+    """Penalises the mean of each ``f_j``, which for a rare action is mostly noise."""
 
     centre: Array
     alpha: float
@@ -193,8 +183,8 @@ def _with_design(block: Block, reference: Array, by_logger: bool) -> Block:
     """Set `values` to the factors of ``b`` and the ``f_j`` in the logged loss."""
     space, dtype = block.space, block.features.dtype
     if by_logger:
-        reference = space.probabilities(block.scores(reference.astype(dtype)))
-    if isinstance(space, Ragged):
+        reference = space.probabilities(linear_scores(block, reference))
+    if space.has_candidates:
         # b is linear in a mean of the row's candidates.
         first = reference = reference if by_logger else space.uniform()
     else:

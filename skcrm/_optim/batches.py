@@ -53,5 +53,4 @@ def _number_distinct(indices: Array, always: Array, numbers: Array) -> Array:
 def _gradient(
     term: Term, slopes: Any, batch: Block, factor: float, coef: Array
 ) -> Array:
-    coef = coef.astype(batch.features.dtype, copy=False)
     return factor * sums_and_gradient(term, coef, slopes, batch)[1]

@@ -1,4 +1,4 @@
-"""Some rows of a log, and the two matrix products that training needs of them."""
+"""Some rows of a log, encoded for training."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skcrm._base.typing import Array, Matrix
-from skcrm._data import Candidates, Feedback
+from skcrm._base.typing import Array, Matrix, Seed
+from skcrm._data import Feedback
+from skcrm._data.candidates import features_of
+from skcrm._data.folds import context_folds
 from skcrm._spaces import ActionSpace
 
 # A block's scores stay in a core's own cache, and its features in the shared one.
@@ -17,10 +19,7 @@ _BLOCK_SCORES = 2**17
 _DENSE_BLOCK_BYTES = 2**23
 _SPARSE_BLOCK_NONZEROS = 2**19
 # Each block yields a gradient as large as coef, so it must do enough work for it.
-_LEAST_NONZEROS_A_COLUMN = 32
-# Up to this many multiplications, OpenBLAS does not repack the operands.
-_SMALL_PRODUCT = 10**6
-_LEAST_TILE_ROWS = 256
+_LEAST_NONZEROS_PER_COLUMN = 32
 
 
 @dataclass(eq=False)
@@ -32,7 +31,8 @@ class Block:
     """
 
     features: Matrix
-    space: ActionSpace
+    #: An `ActionSpace`. A term may ask more of it than all kinds offer.
+    space: Any
     codes: Array
     losses: Any = None
     log_propensities: Any = None
@@ -46,7 +46,7 @@ class Block:
         cls, X: Any, y: Feedback | Array, space: ActionSpace, repeats: Array | None
     ) -> "Block":
         """Encode checked contexts with their feedback, or with true labels."""
-        features = X.features if isinstance(X, Candidates) else X
+        features = features_of(X)
         if not isinstance(y, Feedback):
             return cls(features, space, space.encode(y), repeats=repeats)
         codes, logarithms = space.encode(y.actions), np.log(y.propensities)
@@ -58,6 +58,11 @@ class Block:
     def __sizeof__(self) -> int:
         # A Dask worker spills to disk only what it knows to be large.
         return (self.features.data if self.is_sparse else self.features).nbytes
+
+    @property
+    def size(self) -> int:
+        """The number of stored features."""
+        return self.features.size
 
     @property
     def is_sparse(self) -> bool:
@@ -76,24 +81,12 @@ class Block:
         """`mass` for each row of the features."""
         return np.ascontiguousarray(self.space.per_entry(self.mass)[:, 0])
 
-    def scores(self, coef: Array) -> Array:
-        """Return a new array of scores. `coef` has the features' dtype."""
-        X, weights = self.features, coef[:-1]
-        scores = X @ weights if self.is_sparse else _dense_product(X, weights)
-        scores += coef[-1]
-        return scores
-
-    def pull_back(self, entries: Array) -> Array:
-        """Carry a gradient in the scores back to `coef`, in float64."""
-        entries = entries.astype(self.features.dtype, copy=False)
-        if self.is_sparse:
-            gradient = (self._transposed @ entries).astype(np.float64, copy=False)
-        else:
-            gradient = np.empty((self.features.shape[1] + 1, entries.shape[1]))
-            # Up to twice as quick as the same product transposed.
-            gradient[:-1] = (entries.T @ self.features).T
-        gradient[-1] = np.ones(len(entries), dtype=entries.dtype) @ entries
-        return gradient
+    def folds(self, n_folds: int, groups: Any, seed: Seed) -> Array:
+        """Return each row's fold. Identical contexts, or a group's rows, share one."""
+        combine = self.space.row_sums
+        return context_folds(
+            self.features, n_folds, groups=groups, random_state=seed, combine=combine
+        )
 
     def take(self, rows: Array | slice) -> "Block":
         """Return some rows. A slice copies no features."""
@@ -129,10 +122,10 @@ class Block:
         by_scores = n_entries * self.space.n_columns / _BLOCK_SCORES
         if self.is_sparse:
             by_size = self.features.nnz / _SPARSE_BLOCK_NONZEROS
-            most = max(2, self.features.nnz / (_LEAST_NONZEROS_A_COLUMN * n_features))
+            most = max(2, self.features.nnz / (_LEAST_NONZEROS_PER_COLUMN * n_features))
         else:
             by_size = self.features.nbytes / _DENSE_BLOCK_BYTES
-            most = n_entries / (2 * _LEAST_NONZEROS_A_COLUMN)
+            most = n_entries / (2 * _LEAST_NONZEROS_PER_COLUMN)
         # Wide scores must be cut even so, or they would not fit in memory.
         wanted = max(min(max(by_size, by_scores), most), by_scores / 64)
         n_blocks = min(len(self), 1 if wanted < 1.5 else 2 * round(wanted / 2 + 0.25))
@@ -148,7 +141,8 @@ class Block:
         return replace(self, features=features)
 
     @cached_property
-    def _transposed(self) -> Matrix:
+    def transposed(self) -> Matrix:
+        """A view of the sparse features, transposed, with one more row."""
         X = self.features
         # An empty row for the intercepts saves a copy of each gradient.
         shape = (X.shape[1] + 1, X.shape[0])
@@ -157,18 +151,6 @@ class Block:
     @cached_property
     def _weighty(self) -> Array:
         return np.flatnonzero(self.mass)
-
-
-def _dense_product(X: Array, weights: Array) -> Array:
-    # Column-major scores make work along short rows several times quicker.
-    scores = np.empty((weights.shape[1], len(X)), np.result_type(X, weights))
-    step = _SMALL_PRODUCT // max(weights.size, 1)
-    if step < _LEAST_TILE_ROWS:
-        step = max(len(X), 1)
-    for first in range(0, len(X), step):
-        tile = slice(first, first + step)
-        np.matmul(weights.T, X[tile].T, out=scores[:, tile])
-    return scores.T
 
 
 def _sparse_rows(X: Matrix, rows: slice) -> Matrix:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.blocks import Blocks
 from skcrm._optim.block import Block
 from skcrm._optim.ranges import ColumnSummary, differ
-from skcrm._optim.rows import Rows
 
 # With more columns than this, their covariance costs more than it saves.
 _MOST_WHITENED = 512
@@ -26,7 +26,9 @@ class Geometry:
     out far outliers, beside which a column's other values would count for nothing.
     """
 
-    def __init__(self, rows: Rows, dtype: Any, *, centred: bool, scaled: bool) -> None:
+    def __init__(
+        self, rows: Blocks, dtype: Any, *, centred: bool, scaled: bool
+    ) -> None:
         self._rows = rows
         columns = ColumnSummary.of(rows)
         self.centred = centred

@@ -2,25 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.blocks import Blocks, Extremes
 from skcrm._optim.block import Block
-from skcrm._optim.rows import Rows
-
-
-@dataclass
-class Extremes:
-    """The lowest and the highest values. Adding two gives those of their union."""
-
-    low: Any
-    high: Any
-
-    def __add__(self, other: "Extremes") -> "Extremes":
-        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Extremes(low, high)
 
 
 @dataclass
@@ -35,7 +22,7 @@ class LossSummary:
     scale: float
 
     @classmethod
-    def of(cls, rows: Rows) -> "LossSummary":
+    def of(cls, rows: Blocks) -> "LossSummary":
         """Summarise the losses of `rows`."""
         ends = rows.reduce(_loss_extremes)
         low, high = float(ends.low), float(ends.high)
@@ -77,7 +64,7 @@ def count_rows_and_mass(block: Block) -> tuple[float, float]:
 
 
 def _loss_extremes(block: Block) -> Extremes:
-    return Extremes(block.losses.min(), block.losses.max())
+    return Extremes.of(block.losses)
 
 
 def _gain_moments(high: float, span: float, block: Block) -> Array:

@@ -6,13 +6,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.blocks import LocalBlocks
 from skcrm._optim.batches import mini_batches
 from skcrm._optim.block import Block
 from skcrm._optim.coordinates import Coordinates
 from skcrm._optim.geometry import Geometry
 from skcrm._optim.objective import Objective
 from skcrm._optim.penalties import Penalty
-from skcrm._optim.rows import LocalRows
 from skcrm._optim.solvers import Solution, is_small_gain, lbfgs, report
 from skcrm._optim.solvers.adagrad import AdaGrad
 
@@ -150,7 +150,7 @@ Method: TypeAlias = FullBatch | Stochastic
 
 
 def _in_memory(objective: Objective) -> Block:
-    if not isinstance(objective.rows, LocalRows):
+    if not isinstance(objective.rows, LocalBlocks):
         raise ValueError(
             "solver='adagrad' steps through the rows in turn, which Dask arrays do "
             "not allow. Use solver='lbfgs', or partial_fit on computed chunks."

@@ -1,13 +1,18 @@
 """A term over all rows, as a function of the coefficients."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from skcrm._base.typing import Array
+from skcrm._data.blocks import Blocks, LocalBlocks
 from skcrm._optim.block import Block
-from skcrm._optim.rows import Rows
+from skcrm._optim.products import linear_scores, pull_back
 from skcrm._optim.terms import Term
+
+_MEMO_BYTES = 2**28
 
 
 @dataclass
@@ -15,7 +20,7 @@ class Objective:
     """The chain rule from a term to `coef`, block by block."""
 
     term: Term
-    rows: Rows
+    rows: Blocks
     #: The features' dtype, in which the products are taken.
     dtype: Any
 
@@ -25,7 +30,7 @@ class Objective:
         if term.fixed_slopes is not None:
             sums, gradient = self.rows.reduce(partial(_one_pass, term, coef))
             return term.total(sums)[0], gradient
-        sums = self.rows.reduce(partial(_forward, term, coef, self.rows.keeps_memos))
+        sums = self.rows.reduce(partial(_forward, term, coef, self._keeps_memos))
         value, slopes = term.total(sums)
         return value, self.rows.reduce(partial(_backward, term, coef, slopes))
 
@@ -34,13 +39,29 @@ class Objective:
         coef = coef.astype(self.dtype, copy=False)
         return self.rows.reduce(partial(_forward, self.term, coef, False))
 
+    @cached_property
+    def _keeps_memos(self) -> bool:
+        """Whether an array as large as all the scores may stay between passes."""
+        if not isinstance(self.rows, LocalBlocks):
+            return False
+        whole = self.rows.whole
+        stored = whole.features.data if whole.is_sparse else whole.features
+        room = max(_MEMO_BYTES, 0 if _is_mapped(stored) else stored.nbytes / 2)
+        return whole.features.shape[0] * whole.space.n_columns * stored.itemsize <= room
+
+
+def _is_mapped(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and (
+        isinstance(array, np.memmap) or _is_mapped(array.base)
+    )
+
 
 def sums_and_gradient(
     term: Term, coef: Array, slopes: Any, block: Block
 ) -> tuple[Any, Array]:
     """Return a block's sums, and its share of the gradient under these slopes."""
-    sums, memo = term.forward(block, block.scores(coef))
-    return sums, block.pull_back(term.backward(block, memo, slopes))
+    sums, memo = term.forward(block, linear_scores(block, coef))
+    return sums, pull_back(block, term.backward(block, memo, slopes))
 
 
 def _one_pass(term: Term, coef: Array, block: Block) -> tuple[Any, Array]:
@@ -52,7 +73,7 @@ def _one_pass(term: Term, coef: Array, block: Block) -> tuple[Any, Array]:
 def _forward(term: Term, coef: Array, keep_memo: bool, block: Block) -> Any:
     # Freed only now, the last memo's memory is reused and not paged in afresh.
     block.memo = None
-    sums, memo = term.forward(block, block.scores(coef))
+    sums, memo = term.forward(block, linear_scores(block, coef))
     block.memo = memo if keep_memo else None
     return sums
 
@@ -60,4 +81,4 @@ def _forward(term: Term, coef: Array, keep_memo: bool, block: Block) -> Any:
 def _backward(term: Term, coef: Array, slopes: Any, block: Block) -> Array:
     if block.memo is None:
         return sums_and_gradient(term, coef, slopes, block)[1]
-    return block.pull_back(term.backward(block, block.memo, slopes))
+    return pull_back(block, term.backward(block, block.memo, slopes))

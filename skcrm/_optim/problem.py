@@ -1,23 +1,21 @@
 """A log made ready for training."""
 
 import copy
-from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.blocks import Blocks, LocalBlocks
 from skcrm._optim.block import Block
 from skcrm._optim.geometry import Geometry
 from skcrm._optim.losses import LossSummary, count_rows_and_mass
 from skcrm._optim.minimisers import Method
 from skcrm._optim.objective import Objective
 from skcrm._optim.penalties import Penalty
-from skcrm._optim.rows import LocalRows, Rows
 from skcrm._optim.solvers import Solution
 from skcrm._optim.terms import Term
-from skcrm._spaces import ActionSpace, Ragged
+from skcrm._spaces import ActionSpace
 
 
 class Problem:
@@ -29,7 +27,7 @@ class Problem:
 
     def __init__(
         self,
-        rows: Rows,
+        rows: Blocks,
         space: ActionSpace,
         *,
         fit_intercept: bool = True,
@@ -43,22 +41,22 @@ class Problem:
             )
         self.n_rows, self.mass = counts
         self.space = space
-        self.dtype, is_sparse, self.n_features = rows.reduce(_storage)[0]
+        self.dtype, is_sparse, self.n_features, self.has_losses = rows.reduce(_storage)[
+            0
+        ]
         self.columns = np.arange(self.n_features)
         if is_sparse and not keep_empty:
             is_used = rows.reduce(_used_columns)
             if is_used.any() and not is_used.all():
                 self.columns = np.flatnonzero(is_used)
                 numbers = np.cumsum(is_used, dtype=np.int32) - 1
-                rows = rows.transform(partial(_renumber, numbers, len(self.columns)))
+                rows = rows.map(partial(_renumber, numbers, len(self.columns)))
         self.rows = rows
         # What all of a row's candidates share cancels, be it an intercept or a shift.
-        is_ragged = isinstance(space, Ragged)
-        self.fit_intercept = fit_intercept and not is_ragged
-        centred = fit_intercept or is_ragged
+        self.fit_intercept = fit_intercept and not space.has_candidates
+        centred = fit_intercept or space.has_candidates
         self.geometry = Geometry(rows, self.dtype, centred=centred, scaled=scaled)
         self.units = self.geometry.units[:, None]
-        self.shared: dict[str, Any] = {}
 
     @cached_property
     def losses(self) -> LossSummary:
@@ -68,7 +66,7 @@ class Problem:
     @property
     def whole(self) -> Block:
         """All rows as one block, for work that needs them in one place."""
-        if not isinstance(self.rows, LocalRows):
+        if not isinstance(self.rows, LocalBlocks):
             raise ValueError(
                 "Cross-fitting and solver='adagrad' need the rows in one place, not in "
                 "Dask arrays. Compute them, or use NormPOEMClassifier with L-BFGS."
@@ -81,18 +79,13 @@ class Problem:
             return self.whole
         return self.whole.renumber(self.columns, self.n_features)
 
-    def once(self, name: str, compute: Callable[[], Any]) -> Any:
-        """Return ``compute()``, which all fits to this problem share under `name`."""
-        if name not in self.shared:
-            self.shared[name] = compute()
-        return self.shared[name]
-
     def subset(self, rows: Array) -> "Problem":
         """Return the problem of some rows, with the same columns and units."""
         part = copy.copy(self)
-        part.rows, part.shared = LocalRows(self.whole.take(rows)), {}
+        part.rows = LocalBlocks(self.whole.take(rows))
         part.n_rows, part.mass = count_rows_and_mass(part.whole)
-        part.losses = self.losses
+        if self.has_losses:
+            part.losses = self.losses
         return part
 
     def zeros(self) -> Array:
@@ -101,6 +94,8 @@ class Problem:
 
     def expand(self, coef: Array) -> Array:
         """Return `coef` with a row for every column of X."""
+        if len(self.columns) == self.n_features:
+            return coef
         full = np.zeros((self.n_features + 1, coef.shape[1]))
         full[np.append(self.columns, -1)] = coef
         return full
@@ -110,7 +105,7 @@ class Problem:
         return coef[np.append(self.columns, -1)].astype(np.float64)
 
     def minimise(
-        self, term: Term, rows: Rows, penalty: Penalty, start: Array, method: Method
+        self, term: Term, rows: Blocks, penalty: Penalty, start: Array, method: Method
     ) -> Solution:
         """Minimise a term over `rows`, which are made from this problem's."""
         objective = Objective(term, rows, self.dtype)
@@ -119,8 +114,9 @@ class Problem:
         )
 
 
-def _storage(block: Block) -> list[tuple[np.dtype, bool, int]]:
-    return [(block.features.dtype, block.is_sparse, block.features.shape[1])]
+def _storage(block: Block) -> list[tuple[np.dtype, bool, int, bool]]:
+    X = block.features
+    return [(X.dtype, block.is_sparse, X.shape[1], block.losses is not None)]
 
 
 def _used_columns(block: Block) -> Array:

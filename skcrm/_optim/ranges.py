@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.blocks import Blocks, Extremes
 from skcrm._optim.block import Block
-from skcrm._optim.losses import Extremes
-from skcrm._optim.rows import Rows
 
 _FOLD = 16
 # Outliers lie this many mean deviations from the mean: 6.4 sigmas of a normal column.
@@ -30,12 +29,12 @@ class ColumnSummary:
     density: Array
 
     @classmethod
-    def of(cls, rows: Rows) -> "ColumnSummary":
+    def of(cls, rows: Blocks) -> "ColumnSummary":
         """Summarise the features of `rows`."""
         ends, total, filled, mass = rows.reduce(_column_sums)
         return cls(ends.low, ends.high, total / mass, filled / mass)
 
-    def without_outliers(self, rows: Rows, dtype: Any) -> "ColumnSummary":
+    def without_outliers(self, rows: Blocks, dtype: Any) -> "ColumnSummary":
         """Return the ranges and means, once far outliers are left out.
 
         A column keeps them unless they make up over half of its range, and so does

@@ -1,14 +1,19 @@
 """The direct method: the loss that a model expects of the policy."""
 
-import numpy as np
+from skcrm._risks.base import Risk
+from skcrm._risks.ratio import Terms
+from skcrm._risks.rows import WeightedRows
 
-from skcrm._base.typing import Array
-from skcrm._risks.ips import ips_terms
 
+class Direct(Risk):
+    """``mean(E_h[δ̂(x,·)])``."""
 
-def direct_terms(values: Array, row_weight: Array | None = None) -> tuple[Array, Array]:
-    """Return the rows' numerators and denominators for ``mean(values)``.
+    name = "dm"
+    setting = None
+    needs_model = True
 
-    With ``E_h[δ̂(x,·)]`` as the values, this is the direct method.
-    """
-    return ips_terms(np.ones_like(values), values, row_weight)
+    def terms(self, rows: WeightedRows) -> Terms:
+        return rows.mean_terms(rows.expected)
+
+    def bias(self, max_weight: float) -> str:
+        return "the loss model's own error"

@@ -1,18 +1,19 @@
 """Inverse propensity scoring: the risk behind POEM."""
 
-import numpy as np
+from typing import Any
 
-from skcrm._base.typing import Array
+from skcrm._risks.base import Risk
+from skcrm._risks.ratio import Terms
+from skcrm._risks.rows import WeightedRows
 
 
-def ips_terms(
-    weights: Array, losses: Array, row_weight: Array | None = None
-) -> tuple[Array, Array]:
-    """Return the rows' numerators and denominators for ``mean(w·δ)``.
+class IPS(Risk):
+    """``mean(w·δ)``. Swaminathan and Joachims (2015), equation 2."""
 
-    Swaminathan and Joachims (2015), equation 2. Its standard error takes
-    `bessel_factor`.
-    """
-    if row_weight is None:
-        return weights * losses, np.ones_like(weights)
-    return row_weight * weights * losses, row_weight
+    name = "ips"
+
+    def terms(self, rows: WeightedRows) -> Terms:
+        return rows.mean_terms(rows.weights * rows.losses)
+
+    def derivatives(self, rows: WeightedRows, terms: Terms) -> list[Any]:
+        return [terms[0], None]

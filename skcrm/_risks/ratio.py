@@ -1,56 +1,95 @@
-"""The ratio of two sums over rows, which IPS and SNIPS both are.
+"""A signed sum of ratios of sums over rows, which every risk is.
 
-With a numerator ``a`` and a denominator ``b`` for each row::
+*Terms* are each row's numerators and denominators, ``a₁, b₁, a₂, b₂, …``. With one
+ratio::
 
     estimate = Σa / Σb        standard error = sqrt(Σ(a − estimate·b)²) / Σb
 
-So five sums say everything, and blocks of rows are merged by adding them.
+*Moments* are the terms' sums, followed by their sums of products: for one ratio,
+``Σa, Σb, Σa², Σab, Σb²``. They say everything, and those of blocks of rows add up.
 """
+
+from collections.abc import Sequence
+from functools import cache
+from math import isqrt
 
 import numpy as np
 
 from skcrm._base.typing import Array
 
-
-def ratio_sums(a: Array, b: Array, repeats: Array | None = None) -> Array:
-    """Return ``Σa, Σb, Σa², Σab, Σb²``, with each row counted `repeats` times."""
-    many_a, many_b = (a, b) if repeats is None else (repeats * a, repeats * b)
-    return np.array([many_a.sum(), many_b.sum(), many_a @ a, many_a @ b, many_b @ b])
+Terms = Sequence[Array] | Array
 
 
-def ratio_estimate(sums: Array) -> tuple[float, float]:
-    """Return the ratio and its standard error by the delta method.
+def moments_of(terms: Terms, repeats: Array | None = None) -> Array:
+    """Return the moments, with each row counted `repeats` times."""
+    many = terms if repeats is None else [repeats * term for term in terms]
+    products = [many[i] @ terms[j] for i, j in zip(*_pairs(len(terms)), strict=True)]
+    return np.array([*(term.sum() for term in many), *products])
+
+
+def unpack(moments: Array) -> tuple[Array, Array]:
+    """Return the sums, and the symmetric matrix of the sums of products."""
+    n_terms = count_terms(moments)
+    first, second = _pairs(n_terms)
+    products = np.empty((n_terms, n_terms))
+    products[first, second] = products[second, first] = moments[n_terms:]
+    return moments[:n_terms], products
+
+
+def count_terms(moments: Array) -> int:
+    """Return the number of terms that have these moments."""
+    return (isqrt(9 + 8 * len(moments)) - 3) // 2
+
+
+def ratio_gradient(sums: Array, signs: Array | float = 1.0) -> Array:
+    """Return the gradient of ``Σ sign·Σa/Σb`` in the terms' sums."""
+    a, b = sums[::2], sums[1::2]
+    return np.column_stack([signs / b, -signs * (a / b) / b]).ravel()
+
+
+def ratio_estimate(moments: Array, signs: Array | float = 1.0) -> tuple[float, float]:
+    """Return ``Σ sign·Σa/Σb`` and its standard error by the delta method.
 
     Swaminathan and Joachims (2015), "The Self-Normalized Estimator for Counterfactual
     Learning", equations 7 and 8.
     """
-    a, b, aa, ab, bb = sums
-    ratio = a / b
-    # Rounding can push a spread of 0 just below it.
-    spread = max(aa - 2 * ratio * ab + ratio**2 * bb, 0.0)
-    return float(ratio), float(np.sqrt(spread) / b)
+    sums, products = unpack(moments)
+    gradient = ratio_gradient(sums, signs)
+    # Rounding can push a variance of 0 just below it.
+    variance = max(gradient @ products @ gradient, 0.0)
+    return float(np.sum(signs * sums[::2] / sums[1::2])), float(np.sqrt(variance))
 
 
-def ratio_bound(sums: Array, lam: float) -> tuple[float, Array]:
-    """Return ``estimate + lam · standard error``, and its gradient in the sums."""
-    _, b, _, ab, bb = sums
-    ratio, error = ratio_estimate(sums)
-    ratio_slopes = np.array([1, -ratio, 0, 0, 0]) / b
-    if error == 0:
-        return ratio, ratio_slopes
-    spread_slopes = np.array([0, 0, 1, -2 * ratio, ratio**2])
-    spread_slopes += 2 * (ratio * bb - ab) * ratio_slopes
-    error_slopes = spread_slopes / (2 * error * b) / b
-    error_slopes[1] -= error / b
-    return ratio + lam * error, ratio_slopes + lam * error_slopes
+def ratio_bound(moments: Array, lam: float) -> tuple[float, Array]:
+    """Return ``estimate + lam · standard error``, and its gradient in the moments."""
+    sums, products = unpack(moments)
+    estimate, error = ratio_estimate(moments)
+    gradient, factor = ratio_gradient(sums), lam / error if error else 0.0
+    # The variance is gradient·products·gradient, and the gradient moves with the sums.
+    on_a, on_b = (products @ gradient).reshape(-1, 2).T
+    a, b = sums[::2], sums[1::2]
+    curved = np.column_stack([-on_b / b / b, (2 * a / b * on_b - on_a) / b / b]).ravel()
+    first, second = _pairs(len(sums))
+    on_products = np.where(first == second, 0.5, 1) * gradient[first] * gradient[second]
+    on_moments = np.append(gradient + factor * curved, factor * on_products)
+    return estimate + lam * error, on_moments
 
 
-def ratio_row_slopes(a: Array, b: Array, slopes: Array) -> tuple[Array, Array]:
-    """Carry a gradient in the five sums back to each row's ``a`` and ``b``."""
-    on_a, on_b, on_aa, on_ab, on_bb = slopes
-    return on_a + 2 * on_aa * a + on_ab * b, on_b + on_ab * a + 2 * on_bb * b
+def term_gradients(terms: Terms, on_moments: Array) -> list[Array]:
+    """Carry a gradient in the moments back to each row's terms."""
+    on_sums, on_products = unpack(on_moments)
+    on_products += np.diag(on_products.diagonal())
+    return [
+        sum((factor * term for factor, term in zip(row, terms, strict=True)), constant)
+        for constant, row in zip(on_sums, on_products, strict=True)
+    ]
 
 
 def bessel_factor(n_rows: float) -> float:
     """Return ``sqrt(n / (n − 1))``, the usual factor of a mean's standard error."""
     return float(np.sqrt(n_rows / (n_rows - 1))) if n_rows > 1 else 1.0
+
+
+@cache
+def _pairs(n_terms: int) -> tuple[Array, ...]:
+    return np.triu_indices(n_terms)

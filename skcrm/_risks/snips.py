@@ -1,16 +1,20 @@
 """Self-normalised inverse propensity scoring: the risk behind Norm-POEM."""
 
-from skcrm._base.typing import Array
+from typing import Any
+
+from skcrm._risks.base import Risk
+from skcrm._risks.ratio import Terms
+from skcrm._risks.rows import WeightedRows
 
 
-def snips_terms(
-    weights: Array, losses: Array, row_weight: Array | None = None
-) -> tuple[Array, Array]:
-    """Return the rows' numerators and denominators for ``Σw·δ / Σw``.
+class SNIPS(Risk):
+    """``Σw·δ / Σw``. Swaminathan and Joachims (2015), equation 7."""
 
-    Swaminathan and Joachims (2015), equation 7. Centre the losses first, or the sums
-    of squares cancel; scale the weights to at most 1, or they may overflow.
-    """
-    if row_weight is not None:
-        weights = row_weight * weights
-    return weights * losses, weights
+    name = "snips"
+    self_normalised = True
+
+    def terms(self, rows: WeightedRows) -> Terms:
+        return rows.weighted_mean_terms(rows.losses)
+
+    def derivatives(self, rows: WeightedRows, terms: Terms) -> list[Any]:
+        return list(terms)

@@ -18,7 +18,7 @@ from skcrm._data.checks import check_actions, check_losses, check_same_length
 from skcrm._data.indexing import count_rows, take_rows
 from skcrm._simulation import policy
 from skcrm._simulation.kinds import LOSSES, kind_of
-from skcrm._spaces.policy import sample_actions
+from skcrm._spaces.serving import sample_actions
 
 
 class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]

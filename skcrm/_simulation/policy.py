@@ -14,7 +14,7 @@ from skcrm._base.versions import logistic_regression
 from skcrm._data.checks import check_actions
 from skcrm._data.indexing import count_rows
 from skcrm._simulation.kinds import TINY, Classes, LabelSets, kind_of
-from skcrm._spaces.policy import policy_distribution
+from skcrm._spaces.policy import ModelPolicy
 
 
 class Policy(ClassifierMixin, BaseEstimator):
@@ -70,7 +70,8 @@ class Policy(ClassifierMixin, BaseEstimator):
         X = _with_bias(X) if self.estimator is None else X
         for model, columns in self.estimators_:
             # A label's own classifier gives two columns; the last is "set".
-            table[:, columns] = policy_distribution(model, X)[1][:, -len(columns) :]
+            chances = ModelPolicy(model).distribution(X).table()
+            table[:, columns] = chances[:, -len(columns) :]
         if self.estimator is None:
             # Logistic regression rules nothing out: a 0 or a 1 is only rounding.
             table = np.clip(table, TINY, 1 - TINY)

@@ -1,28 +1,44 @@
-"""From scores to probabilities, their gradients, modes and samples.
+"""The kinds of action, one file each, and the one place that tells which is at hand.
 
-One file holds one action space. A policy knows nothing of losses.
+A space knows nothing of features or of how losses are weighed.
 """
 
 from typing import Any
 
-import numpy as np
-
-from skcrm._base.typing import Array
-from skcrm._data import Candidates
 from skcrm._spaces.base import ActionSpace
-from skcrm._spaces.binary import Binary
-from skcrm._spaces.multiclass import Multiclass
+from skcrm._spaces.discrete import DiscreteSpace, LossTable
+from skcrm._spaces.distribution import Distribution
+from skcrm._spaces.multiclass import Binary, Multiclass
 from skcrm._spaces.multilabel import Multilabel
 from skcrm._spaces.ragged import Ragged
 
-__all__ = ["ActionSpace", "Binary", "Multiclass", "Multilabel", "Ragged", "infer_space"]
+__all__ = [
+    "SPACES",
+    "ActionSpace",
+    "Binary",
+    "DiscreteSpace",
+    "Distribution",
+    "LossTable",
+    "Multiclass",
+    "Multilabel",
+    "Ragged",
+    "infer_space",
+    "space_named",
+]
+
+#: The first that describes an input is its kind. A new kind goes at the front.
+SPACES: list[type[ActionSpace]] = [Ragged, Multilabel, Multiclass, Binary]
 
 
-def infer_space(X: Any, actions: Array, classes: Array | None = None) -> ActionSpace:
-    """Tell the action space from checked input. `classes` defaults to those seen."""
-    if isinstance(X, Candidates):
-        return Ragged.of(X)
-    if actions.ndim == 2:
-        return Multilabel(actions.shape[1])
-    classes = np.asarray(np.unique(actions)) if classes is None else classes
-    return Binary(classes) if len(classes) == 2 else Multiclass(classes)
+def infer_space(X: Any, y: Any, classes: Any = None) -> Any:
+    """Return the space of a `Feedback`, or of checked actions, in the contexts `X`.
+
+    `classes` lists the actions, where they can be listed. By default those of `y`.
+    """
+    kind = next(kind for kind in SPACES if kind.describes(X, y))
+    return kind.of(X, getattr(y, "actions", y), classes)
+
+
+def space_named(name: str | None) -> type[ActionSpace] | None:
+    """Return the kind that a fitted learner names in `action_space_`."""
+    return next((kind for kind in SPACES if kind.name == name), None)

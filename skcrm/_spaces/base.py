@@ -1,21 +1,30 @@
-"""What every action space offers."""
+"""What every kind of action offers."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data import Feedback
+from skcrm._data.checks import check_actions
+from skcrm._spaces.distribution import Distribution
 
 
 class ActionSpace(ABC):
-    """The distributions ``h(a|x) ∝ exp(Σ indicators(a) · scores(x))``.
+    """The actions of some rows, and how scores become a distribution over them.
 
-    *Entries* are arrays shaped like the scores ``features @ coef``: a row for each
-    row of the log, or for each candidate, and `n_columns` columns. `probabilities`
-    are entries too: the expectation of the indicators. *Codes* are the space's own
-    form of the actions, one for each row of the log.
+    *Entries* are arrays shaped like the scores: a row for each row of the features,
+    which is a row of the log or a candidate, and `n_columns` columns. *Codes* are the
+    space's own form of the actions, one for each row of the log.
     """
+
+    #: What a fitted learner calls `action_space_`. Saved models hold it.
+    name: ClassVar[str]
+    #: The class of feedback that declares this kind. Plain `Feedback` declares none.
+    feedback_class: ClassVar[type[Feedback]] = Feedback
+    #: Whether each row brings its own candidates. What they all share then cancels.
+    has_candidates: ClassVar[bool] = False
 
     #: The number of columns of the scores.
     n_columns: int
@@ -24,53 +33,78 @@ class ActionSpace(ABC):
     #: What a classifier over this space calls `classes_`.
     classes: Array
 
+    @classmethod
+    def describes(cls, X: Any, y: Any) -> bool:
+        """Tell whether contexts with their feedback, or actions, are of this kind."""
+        return isinstance(y, cls.feedback_class)
+
+    @classmethod
     @abstractmethod
+    def of(cls, X: Any, actions: Array, classes: Any = None) -> Self:
+        """Return the space of a log of this kind."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, X: Any, classes: Array) -> Self:
+        """Return the space in which a model with these `classes_` acts on `X`."""
+
+    def compact(self) -> "ActionSpace":
+        """Return the same actions with as few columns of scores as will do."""
+        return self
+
+    def check_actions(self, actions: Any) -> Array:
+        """Return a user's actions in the form in which a log holds them."""
+        return check_actions(actions)
+
     def encode(self, actions: Array) -> Array:
         """Return the codes of checked actions."""
-
-    @abstractmethod
-    def decode(self, codes: Array) -> Array:
-        """Return the actions that the codes stand for."""
-
-    @abstractmethod
-    def indicators(self, codes: Array) -> Array:
-        """Return boolean entries that are true where the action is."""
+        return actions
 
     @abstractmethod
     def log_likelihood(self, scores: Array, codes: Array) -> tuple[Array, Array]:
-        """Return ``log h(a|x)`` a row, and its gradient in the scores.
+        """Return each row's ``log h(a|x)``, and its gradient in the scores.
 
-        The gradient is ``indicators − probabilities``. It overwrites `scores`.
+        It may overwrite `scores`.
         """
 
     @abstractmethod
-    def log_probabilities(self, scores: Array) -> Array:
-        """Return the logarithm of `probabilities`, exact in the tails."""
+    def distribution(self, scores: Array) -> Distribution:
+        """Return the distribution that has these scores."""
 
-    def probabilities(self, scores: Array) -> Array:
-        """Return the chance that each indicator is 1."""
-        return np.exp(self.log_probabilities(scores))
+    def point_mass(self, actions: Array) -> Distribution:
+        """Return the distribution that always takes each row's given action."""
+        raise NotImplementedError(f"{type(self).__name__} has no fixed decisions.")
 
-    @abstractmethod
-    def probability_of(self, probabilities: Array, codes: Array) -> Array:
-        """Return ``h(a|x)`` a row."""
+    def from_table(self, table: Array, first_row: int = 0) -> Distribution:
+        """Check a table like that of `predict_proba`, and return its distribution."""
+        raise ValueError(
+            f"With {self.feedback_class.__name__}, a policy cannot be a table of "
+            "probabilities. Pass the model, or its decisions as a FixedPolicy."
+        )
 
-    @abstractmethod
-    def uniform(self) -> Array | float:
-        """Return the probabilities of a uniform draw, to broadcast against entries."""
+    def from_loss_table(self, table: Array, names: list[Any] | None) -> Any:
+        """Check a user's table of modelled losses, and return them for `expect`."""
+        raise ValueError(
+            f"With {self.feedback_class.__name__}, loss_model cannot be a table. Pass "
+            "a regressor, or None."
+        )
 
-    @abstractmethod
-    def mode(self, scores: Array) -> Array:
-        """Return the codes of the most likely actions."""
+    @property
+    def column_names(self) -> list[Any] | None:
+        """The actions that a table's columns stand for, if their order is free."""
+        return None
 
-    @abstractmethod
-    def sample(self, probabilities: Array, rng: np.random.RandomState) -> Array:
-        """Return the codes of one random action a row."""
+    def best_actions(self, scores: Array) -> Array:
+        """Return what `predict` gives."""
+        return self.distribution(scores).mode()
 
-    def expectation_gradient(self, probabilities: Array, values: Array) -> Array:
-        """Return the gradient of ``row_sums(probabilities · values)`` in the scores."""
-        mean = self.row_sums(probabilities * values)
-        return probabilities * (values - self.per_entry(mean))
+    def log_probability_table(self, scores: Array) -> Array:
+        """Return what `predict_log_proba` gives."""
+        return np.log(self.distribution(scores).table())
+
+    def score_table(self, scores: Array) -> Array:
+        """Return what `decision_function` gives."""
+        return scores
 
     def row_sums(self, entries: Array) -> Array:
         """Add up the entries of each row of the log."""
@@ -78,17 +112,22 @@ class ActionSpace(ABC):
         return entries @ np.ones(entries.shape[1], dtype=entries.dtype)
 
     def per_entry(self, row_values: Array) -> Array:
-        """Return one value a row in a shape that broadcasts against entries."""
+        """Return one value per row, in a shape that broadcasts against entries."""
         return row_values[:, None]
 
     def take(self, rows: Array | slice) -> tuple[Self, Array | slice]:
         """Return the space of some rows of the log, and the index of their entries."""
         return self, rows
 
-    def log_probability_table(self, scores: Array) -> Array:
-        """Return what `predict_log_proba` gives."""
-        return self.log_probabilities(scores)
+    def profile(self, codes: Array) -> Array:
+        """Return figures of each action, whose range `describe_fault` is given."""
+        return codes
 
-    def score_table(self, scores: Array) -> Array:
-        """Return what `decision_function` gives."""
-        return scores
+    def describe_fault(self, low: Array, high: Array, is_long: bool) -> str | None:
+        """Return why nothing can be learned from actions so profiled, if so."""
+        if np.array_equal(low, high):
+            return (
+                "Only one action was ever logged, so there is nothing to compare it "
+                "with. Log with exploration."
+            )
+        return None

@@ -1,18 +1,57 @@
-"""One of several classes: a softmax."""
+"""One of several classes: a softmax, or for two of them a single sigmoid."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_softmax
 
-from skcrm._base.typing import Array
-from skcrm._spaces.base import ActionSpace
+from skcrm._base.typing import Array, Matrix
+from skcrm._spaces.discrete import (
+    ActionCounts,
+    DiscreteSpace,
+    LossTable,
+    Marginals,
+    finite_losses,
+)
+from skcrm._spaces.multilabel import Multilabel
 
 
-class Multiclass(ActionSpace):
-    """Codes are positions in `classes`, which need not be sorted."""
+class Multiclass(DiscreteSpace):
+    """Codes are positions in `classes`, which need not be sorted.
 
-    def __init__(self, classes: Array) -> None:
+    A policy has columns for the first `n_known`. The others are actions of a log that
+    it never takes.
+    """
+
+    name = "multiclass"
+
+    def __init__(self, classes: Array, n_known: int | None = None) -> None:
         self.classes = classes
         self.n_columns = len(classes)
+        self.n_known = n_known or len(classes)
+
+    @classmethod
+    def of(cls, X: Any, actions: Array, classes: Any = None) -> Self:
+        return cls(np.asarray(np.unique(actions) if classes is None else classes))
+
+    @classmethod
+    def describes(cls, X: Any, y: Any) -> bool:
+        return True
+
+    @classmethod
+    def restore(cls, X: Any, classes: Array) -> Self:
+        return cls(classes)
+
+    def compact(self) -> DiscreteSpace:
+        return Binary(self.classes) if self.n_columns == 2 else self
+
+    def including(self, actions: Array) -> "Multiclass":
+        unknown = self.unknown(actions)
+        if not unknown.size:
+            return self
+        return Multiclass(np.concatenate([self.classes, unknown]), self.n_known)
 
     def encode(self, actions: Array) -> Array:
         unknown = self.unknown(actions)
@@ -30,7 +69,7 @@ class Multiclass(ActionSpace):
         """Return the distinct actions that are not among the classes."""
         if actions.ndim != 1:
             raise ValueError(
-                "The policy picks one class a row, so actions must be a vector; "
+                "The policy picks one class per row, so actions must be a vector; "
                 f"got shape {actions.shape}."
             )
         if _is_text(actions) != _is_text(self.classes):
@@ -75,6 +114,93 @@ class Multiclass(ActionSpace):
         cumulative = probabilities.cumsum(axis=1)
         draws = rng.random_sample(len(cumulative)) * cumulative[:, -1]
         return (cumulative > self.per_entry(draws)).argmax(axis=1)
+
+    def from_table(self, table: Array, first_row: int = 0) -> Marginals:
+        # Under a pipeline that builds Candidates itself, the columns are positions.
+        width = table.shape[1]
+        space = self if width == self.n_columns else Multiclass(np.arange(width))
+        return space._normalised(table, first_row)
+
+    @property
+    def column_names(self) -> list[Any]:
+        return self.classes[: self.n_known].tolist()
+
+    def from_loss_table(self, table: Array, names: list[Any] | None) -> LossTable:
+        if names is not None:
+            table = table[:, _columns_named(self.column_names, names)]
+        if table.shape[1:] != (self.n_known,):
+            raise ValueError(
+                f"loss_model must have a column for each of the policy's {self.n_known}"
+                f" actions, in the order of predict_proba; got shape {table.shape}."
+            )
+        # An action that the policy never takes has weight 0, so any loss will do.
+        padding = [(0, 0), (0, self.n_columns - self.n_known)]
+        return LossTable(np.zeros(len(table)), np.pad(finite_losses(table), padding))
+
+    def tabulate(
+        self,
+        predict: Callable[[Matrix], Array],
+        features: Matrix,
+        draw_codes: Callable[[], Array],
+    ) -> LossTable:
+        units = np.eye(self.n_columns, dtype=bool)
+        losses = [predict(self.regressor_inputs(features, unit)) for unit in units]
+        return LossTable(np.zeros(features.shape[0]), np.column_stack(losses))
+
+    def count_actions(self, actions: Array, mass: Array) -> ActionCounts:
+        if unknown := self.unknown(actions).tolist():
+            raise ValueError(
+                f"The log has the action {unknown[0]!r}, which classes lacks. Add it."
+            )
+        codes, names = self.encode(actions), self.classes.tolist()
+        taken = np.bincount(codes, minlength=len(names)).tolist()
+        counts = dict(zip(names, taken, strict=True))
+        return ActionCounts(names, codes, np.full(len(names), mass.sum()), True, counts)
+
+
+class Binary(Multilabel):
+    """The compact form of two classes: one label, which stands for the second."""
+
+    name = "binary"
+    n_references = 1
+
+    def __init__(self, classes: Array) -> None:
+        super().__init__(1)
+        self.classes = classes
+
+    @classmethod
+    def restore(cls, X: Any, classes: Array) -> Self:
+        return cls(classes)
+
+    def encode(self, actions: Array) -> Array:
+        return super().encode(Multiclass(self.classes).encode(actions)[:, None])
+
+    def decode(self, codes: Array) -> Array:
+        return self.classes[super().decode(codes)[:, 0]]
+
+    def log_probability_table(self, scores: Array) -> Array:
+        return self.log_probabilities(np.hstack([-scores, scores]))
+
+    def profile(self, codes: Array) -> Array:
+        return codes
+
+    def score_table(self, scores: Array) -> Array:
+        return scores[:, 0]
+
+    def to_table(self, entries: Array, padding: float) -> Array:
+        return np.hstack([1 - entries, entries])
+
+
+def _columns_named(actions: list[Any], names: list[Any]) -> list[int]:
+    counts = Counter(names)
+    for action in actions:
+        if counts[action] != 1:
+            raise ValueError(
+                f"loss_model must have one column named {action!r}; got {names}. Name "
+                "its columns by the actions, or pass an array in the policy's order."
+            )
+    columns = {name: column for column, name in enumerate(names)}
+    return [columns[action] for action in actions]
 
 
 def _is_text(values: Array) -> bool:

@@ -1,21 +1,46 @@
 """Any subset of q labels: one sigmoid a label, so the 2^q actions are never listed."""
 
-import numpy as np
-from scipy.special import expit, log_expit
+from collections.abc import Callable
+from typing import Any, Self
 
-from skcrm._base.typing import Array
-from skcrm._spaces.base import ActionSpace
+import numpy as np
+from scipy.special import expit, log_expit, logit
+
+from skcrm._base.typing import Array, Matrix
+from skcrm._spaces.discrete import (
+    ActionCounts,
+    DiscreteSpace,
+    LossTable,
+    Marginals,
+    finite_losses,
+)
 
 # Above this, exp nears float32's limit, and log(1 + exp(z)) is z to rounding.
 _LINEAR_ABOVE = 80.0
 
 
-class Multilabel(ActionSpace):
+class Multilabel(DiscreteSpace):
     """Codes are an int8 matrix: −1 for a label that is set, +1 for one that is not."""
+
+    name = "multilabel"
+    #: Around how many logged actions a regressor of the loss is made additive.
+    n_references = 4
 
     def __init__(self, n_labels: int) -> None:
         self.n_columns = self.n_choices = n_labels
         self.classes = np.arange(n_labels)
+
+    @classmethod
+    def describes(cls, X: Any, y: Any) -> bool:
+        return getattr(y, "actions", y).ndim == 2
+
+    @classmethod
+    def of(cls, X: Any, actions: Array, classes: Any = None) -> Self:
+        return cls(actions.shape[1])
+
+    @classmethod
+    def restore(cls, X: Any, classes: Array) -> Self:
+        return cls(len(classes))
 
     def encode(self, actions: Array) -> Array:
         if actions.shape[1:] != (self.n_columns,):
@@ -43,7 +68,7 @@ class Multilabel(ActionSpace):
         gradient = np.divide(odds, negated_total, out=odds)
         gradient *= codes
         if negated_total.flags.f_contiguous:
-            # One logarithm a row, unless the product overflows.
+            # One logarithm per row, unless the product overflows.
             with np.errstate(over="ignore"):
                 products = np.abs(negated_total.prod(axis=1))
             if products.max() < np.inf:
@@ -58,7 +83,13 @@ class Multilabel(ActionSpace):
         return expit(scores)
 
     def probability_of(self, probabilities: Array, codes: Array) -> Array:
-        return np.where(codes < 0, probabilities, 1 - probabilities).prod(axis=1)
+        return self.choice_probabilities(probabilities, codes).prod(axis=1)
+
+    def choice_probabilities(self, probabilities: Array, codes: Array) -> Array:
+        return np.where(codes < 0, probabilities, 1 - probabilities)
+
+    def scores_of(self, probabilities: Array) -> Array:
+        return logit(probabilities)
 
     def uniform(self) -> float:
         return 0.5
@@ -71,6 +102,68 @@ class Multilabel(ActionSpace):
 
     def expectation_gradient(self, probabilities: Array, values: Array) -> Array:
         return probabilities * (1 - probabilities) * values
+
+    def from_table(self, table: Array, first_row: int = 0) -> Marginals:
+        return Marginals(Multilabel(table.shape[1]), np.minimum(table, 1))
+
+    def from_loss_table(self, table: Array, names: list[Any] | None) -> LossTable:
+        if table.shape[1:] != (self.n_columns, 2):
+            raise ValueError(
+                "For multilabel actions, loss_model must have the shape (n_rows, "
+                f"{self.n_columns}, 2): what each label adds to the loss when it is 0 "
+                f"and when it is 1. Got {table.shape}."
+            )
+        unset, is_set = np.moveaxis(finite_losses(table), 2, 0)
+        return LossTable(unset.sum(axis=1), is_set - unset)
+
+    def tabulate(
+        self,
+        predict: Callable[[Matrix], Array],
+        features: Matrix,
+        draw_codes: Callable[[], Array],
+    ) -> LossTable:
+        """Average the regressor's first-order expansions around a few actions.
+
+        The table, not the regressor, then is the loss model, so its expectation is
+        exact and the doubly robust risk stays unbiased.
+        """
+
+        def loss_of(indicators: Array) -> Array:
+            return predict(self.regressor_inputs(features, indicators))
+
+        units, expansions = np.eye(self.n_columns, dtype=bool), []
+        for _ in range(self.n_references):
+            reference = self.indicators(draw_codes())
+            centre = loss_of(reference)
+            flipped = np.column_stack([loss_of(reference ^ unit) for unit in units])
+            effects = np.where(reference, -1, 1) * (flipped - centre[:, None])
+            expansions.append((centre - self.row_sums(reference * effects), effects))
+        return LossTable(*(np.mean(p, axis=0) for p in zip(*expansions, strict=True)))
+
+    def count_actions(self, actions: Array, mass: Array) -> ActionCounts:
+        is_set = actions != 0
+        sets, codes = np.unique(is_set, axis=0, return_inverse=True)
+        names = [np.flatnonzero(labels).tolist() for labels in sets]
+        counts = {}
+        for label, count in enumerate(is_set.sum(axis=0).tolist()):
+            counts[f"label {label} set"] = count
+            counts[f"label {label} unset"] = len(is_set) - count
+        offered = np.full(len(sets), mass.sum())
+        is_complete = len(sets) == 2**self.n_columns
+        return ActionCounts(names, codes.ravel(), offered, is_complete, counts)
+
+    def profile(self, codes: Array) -> Array:
+        return np.column_stack([codes, self.indicators(codes).sum(1, dtype=np.int16)])
+
+    def describe_fault(self, low: Array, high: Array, is_long: bool) -> str | None:
+        fault = super().describe_fault(low, high, is_long)
+        if fault is None and is_long and low[-1] == high[-1] == 1:
+            return (
+                "Every logged action has exactly one label set, but a matrix is "
+                "learned label by label, so the policy may set none or several. For "
+                "one action among several, pass actions.argmax(axis=1)."
+            )
+        return fault
 
 
 def _signs(is_set: Array) -> Array:

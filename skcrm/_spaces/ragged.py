@@ -1,17 +1,27 @@
 """One of a row's own candidates: a softmax within the row, with no padding."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from skcrm._base.typing import Array
+from skcrm._base.typing import Array, Matrix
 from skcrm._data.candidates import Candidates, ranges, starts_of
-from skcrm._spaces.base import ActionSpace
+from skcrm._spaces.discrete import (
+    ActionCounts,
+    DiscreteSpace,
+    LossTable,
+    Marginals,
+    finite_losses,
+)
 
 
-class Ragged(ActionSpace):
-    """Entries have one row a candidate. Codes count from each row's first one."""
+class Ragged(DiscreteSpace):
+    """Entries have a row for each candidate. Codes count from each row's first one."""
 
+    name = "candidates"
+    has_candidates = True
     n_columns = 1
 
     def __init__(self, counts: Array, positions: Array, width: int) -> None:
@@ -21,10 +31,17 @@ class Ragged(ActionSpace):
         self.classes = np.arange(width)
 
     @classmethod
-    def of(cls, X: Candidates) -> "Ragged":
-        """Return the space of these candidates."""
+    def describes(cls, X: Any, y: Any) -> bool:
+        return isinstance(X, Candidates)
+
+    @classmethod
+    def of(cls, X: Candidates, actions: Any = None, classes: Any = None) -> Self:
         width = max(X.width or 0, X.positions.max(initial=0) + 1)
         return cls(X.counts, X.positions, width)
+
+    @classmethod
+    def restore(cls, X: Candidates, classes: Array) -> Self:
+        return cls.of(X)
 
     @cached_property
     def rows(self) -> Array:
@@ -100,16 +117,47 @@ class Ragged(ActionSpace):
             entries = ranges(starts, counts)
         return Ragged(counts, self.positions[entries], len(self.classes)), entries
 
-    def log_probability_table(self, scores: Array) -> Array:
-        return self.score_table(self.log_probabilities(scores))
-
-    def score_table(self, scores: Array) -> Array:
-        table = np.full((len(self.counts), len(self.classes)), -np.inf, scores.dtype)
-        table[self.rows, self.positions] = scores[:, 0]
+    def to_table(self, entries: Array, padding: float) -> Array:
+        table = np.full((len(self.counts), len(self.classes)), padding, entries.dtype)
+        table[self.rows, self.positions] = entries[:, 0]
         return table
 
-    def from_table(self, table: Array) -> Array:
-        """Return the entries of a table that has a column for each position."""
+    def from_table(self, table: Array, first_row: int = 0) -> Marginals:
+        return self._normalised(self._entries(table, "The policy's table"), first_row)
+
+    def from_loss_table(self, table: Array, names: list[Any] | None) -> LossTable:
+        effects = finite_losses(self._entries(table, "loss_model"))
+        return LossTable(np.zeros(len(table)), effects)
+
+    def regressor_inputs(self, features: Matrix, indicators: Array) -> Matrix:
+        return features[indicators[:, 0]]
+
+    def tabulate(
+        self,
+        predict: Callable[[Matrix], Array],
+        features: Matrix,
+        draw_codes: Callable[[], Array],
+    ) -> LossTable:
+        return LossTable(np.zeros(len(self.counts)), predict(features)[:, None])
+
+    def count_actions(self, actions: Array, mass: Array) -> ActionCounts:
+        positions, slots = np.unique(self.positions, return_inverse=True)
+        codes, names = slots[self.starts + self.encode(actions)], positions.tolist()
+        taken = np.bincount(codes, minlength=len(names)).tolist()
+        offered = np.bincount(slots, mass[self.rows])
+        counts = dict(zip(names, taken, strict=True))
+        return ActionCounts(names, codes, offered, True, counts)
+
+    def describe_fault(self, low: Array, high: Array, is_long: bool) -> str | None:
+        return None  # The same position is another candidate in each row.
+
+    def _entries(self, table: Array, name: str) -> Array:
+        if table.ndim != 2 or table.shape[1] <= self.positions.max():
+            raise ValueError(
+                f"{name} must have a column for each of the {self.positions.max() + 1} "
+                f"positions of the candidates; got shape {table.shape}. Pad it with "
+                "zeros."
+            )
         return table[self.rows, self.positions][:, None]
 
     def _row_maxima(self, entries: Array) -> Array:

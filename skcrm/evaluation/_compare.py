@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from scipy.special import ndtri
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Seed
 from skcrm._data import Feedback
+from skcrm._risks import make_risk
 from skcrm.evaluation._estimate import judge
 from skcrm.evaluation._intervals.paired import paired_difference
 from skcrm.evaluation._intervals.rule import NEGLIGIBLE, IntervalRule
-from skcrm.evaluation._methods import check_method
 from skcrm.evaluation._report import Report, format_interval
 from skcrm.evaluation._risk_estimate import RiskEstimate, alarms, describe, warn
 from skcrm.evaluation._weighing import weigh
@@ -141,7 +142,7 @@ def compare(
     >>> compare([0.9, 0.1] * 50, None, feedback).verdict
     'better'
     """
-    estimator = check_method(method, M, s, eta, loss_model)
+    estimator = make_risk(method, M, s, eta, loss_model)
     check_option("greedy", greedy, (False, True))
     check_option("baseline_greedy", baseline_greedy, (False, True))
     rule = IntervalRule("auto", confidence, loss_range, max_weight)
@@ -156,14 +157,15 @@ def compare(
         groups=groups,
         random_state=random_state,
     )
-    own = judge(policy, "policy", blocks.of_policy(0), estimator, loss_range)
-    other = judge(baseline, "baseline", blocks.of_policy(1), estimator, loss_range)
+    own = judge(policy, "policy", blocks, estimator, loss_range)
+    baseline_blocks = blocks.map(attrgetter("baseline"))
+    other = judge(baseline, "baseline", baseline_blocks, estimator, loss_range)
     own_bounds = rule.bounds(own)
     # The logger has no unseen weights: all of its own are 1.
     other_rule = IntervalRule("beta", confidence, loss_range)
     other_rule = other_rule if baseline is None else rule
     other_bounds = other_rule.bounds(other)
-    difference, error, lower, upper = paired_difference(blocks, own, other, rule.tail)
+    difference, error, lower, upper = paired_difference(own, other, rule.tail)
     lower -= own_bounds.widening[0] + other_bounds.widening[1]
     upper += own_bounds.widening[1] + other_bounds.widening[0]
 

@@ -5,12 +5,12 @@ from typing import Any
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Seed
 from skcrm._data import Feedback
-from skcrm.evaluation._blocks import Blocks
+from skcrm._data.blocks import Blocks
+from skcrm._risks import SNIPS, Risk, make_risk
+from skcrm._risks.summary import NoOverlapError, no_overlap_message, summarise
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import IntervalRule
-from skcrm.evaluation._methods import Method, check_method
 from skcrm.evaluation._risk_estimate import RiskEstimate, alarms, describe, warn
-from skcrm.evaluation._summary import NoOverlapError, no_overlap_message, summarise
 from skcrm.evaluation._weighing import weigh
 
 
@@ -114,7 +114,7 @@ def estimate_risk(
     >>> round(estimate_risk([0.9, 0.1] * 50, None, feedback).risk, 3)
     -0.9
     """
-    estimator = check_method(method, M, s, eta, loss_model)
+    estimator = make_risk(method, M, s, eta, loss_model)
     check_option("greedy", greedy, (False, True))
     rule = IntervalRule(
         interval, confidence, loss_range, max_weight, n_resamples, random_state
@@ -130,19 +130,19 @@ def estimate_risk(
         groups=groups,
         random_state=random_state,
     )
-    evidence = judge(policy, "policy", blocks.of_policy(0), estimator, loss_range)
+    evidence = judge(policy, "policy", blocks, estimator, loss_range)
     bounds = rule.bounds(evidence)
     warn(alarms(evidence, bounds))
     return describe(evidence, rule, bounds)
 
 
 def judge(
-    policy: Any, name: str, blocks: Blocks, method: Method, loss_range: Any
+    policy: Any, name: str, blocks: Blocks, method: Risk, loss_range: Any
 ) -> Evidence:
     """Gather the evidence on a policy, or raise if the log has none."""
     summary = summarise(blocks)
     if not summary.has_overlap:
         raise NoOverlapError(no_overlap_message(summary, name))
     # The logger's own risk is the mean loss, which needs no model and no threshold.
-    method = Method("snips") if policy is None else method
+    method = SNIPS() if policy is None else method
     return Evidence.gather(blocks, summary, method, loss_range)

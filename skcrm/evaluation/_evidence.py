@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm.evaluation._blocks import Blocks, Rows, pseudo_row
-from skcrm.evaluation._methods import Method
-from skcrm.evaluation._summary import Summary
-
-# With this many rows, an extreme loss is taken for the end of the scale, and the row
-# weights in one half of the losses' range are taken as known.
-_ENOUGH_ROWS = 30
+from skcrm._data.blocks import Blocks, Extremes
+from skcrm._risks import Risk
+from skcrm._risks.overlap import ENOUGH_ROWS
+from skcrm._risks.rows import WeightedRows
+from skcrm._risks.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Evidence:
 
     blocks: Blocks
     summary: Summary
-    method: Method
+    method: Risk
     moments: Array
     low: float
     high: float
@@ -30,7 +28,7 @@ class Evidence:
 
     @classmethod
     def gather(
-        cls, blocks: Blocks, summary: Summary, method: Method, loss_range: Any
+        cls, blocks: Blocks, summary: Summary, method: Risk, loss_range: Any
     ) -> "Evidence":
         """Settle the method's threshold and add up its terms."""
         low, high = summary.min_loss, summary.max_loss
@@ -61,23 +59,22 @@ class Evidence:
         if self.is_range_given:
             return self
 
-        def near_the_ends(rows: Rows) -> Array:
+        def near_the_ends(rows: WeightedRows) -> tuple[Array, Extremes]:
             gaps = np.array([rows.losses - low, high - rows.losses])
             is_end = gaps == 0
             gaps[is_end] = np.inf
-            steps = gaps.min(axis=1, initial=np.inf)
-            return np.array([rows.counted(is_end).sum(axis=1), -steps])
+            return rows.counted(is_end).sum(axis=1), Extremes.of(gaps, axis=1)
 
-        counts, negated_steps = self.blocks.reduce(near_the_ends, _add_and_maximise)
-        is_open = (counts < _ENOUGH_ROWS) & (-negated_steps < high - low)
-        below, above = np.where(is_open, -negated_steps, 0).tolist()
+        counts, gaps = self.blocks.reduce(near_the_ends)
+        is_open = (counts < ENOUGH_ROWS) & (gaps.low < high - low)
+        below, above = np.where(is_open, gaps.low, 0).tolist()
         return replace(self, low=low - below, high=high + above)
 
-    def extreme_rows(self, weight: float) -> list[Rows]:
+    def extreme_rows(self, weight: float) -> list[WeightedRows]:
         """Return pseudo-rows of this weight, with the lowest and the highest loss."""
         model = self.summary.mean_loss
         return [
-            pseudo_row(weight, loss, row_weight, model, model)
+            WeightedRows.imagine(weight, loss, row_weight, model, model)
             for loss, row_weight in zip(
                 (self.low, self.high), self.row_weights, strict=True
             )
@@ -94,14 +91,9 @@ class Evidence:
         if largest == 1:
             return [1.0, 1.0]
 
-        def by_half(rows: Rows) -> Array:
-            halves = np.array([rows.losses <= middle, rows.losses > middle])
-            peaks = rows.scaled(halves).max(axis=1, initial=0)
-            return np.array([rows.counted(halves).sum(axis=1), peaks])
+        def by_half(rows: WeightedRows) -> tuple[Array, Extremes]:
+            halves = np.array([rows.losses <= middle, rows.losses > middle], float)
+            return rows.counted(halves).sum(axis=1), Extremes.of(rows.scaled(halves), 1)
 
-        counts, peaks = self.blocks.reduce(by_half, _add_and_maximise)
-        return np.where(counts >= _ENOUGH_ROWS, peaks, largest).tolist()
-
-
-def _add_and_maximise(one: Array, other: Array) -> Array:
-    return np.array([one[0] + other[0], np.maximum(one[1], other[1])])
+        counts, row_weights = self.blocks.reduce(by_half)
+        return np.where(counts >= ENOUGH_ROWS, row_weights.high, largest).tolist()

@@ -4,26 +4,23 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import logit
 from sklearn.base import clone
-from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_array
 
 from skcrm._base.parameters import check_number
-from skcrm._base.typing import Array, Matrix, Seed
-from skcrm._data import Candidates
+from skcrm._base.typing import Array, Seed
+from skcrm._data.candidates import features_of
 from skcrm._data.checks import check_actions, check_same_length
 from skcrm._data.chunks import is_chunked
 from skcrm._data.encoder import as_numbers
 from skcrm._data.indexing import count_rows, take_rows
-from skcrm._optim.folds import context_folds
-from skcrm._spaces import ActionSpace, Multiclass, Multilabel, Ragged
-from skcrm._spaces.policy import policy_distribution
+from skcrm._nuisance.imitation import held_out_logger_scores
+from skcrm._optim.block import Block
+from skcrm._spaces import DiscreteSpace, infer_space
+from skcrm._spaces.policy import ModelPolicy
 from skcrm.exceptions import OverlapWarning
 
-# L2 penalties on the summed log-likelihood of standardised features, strongest first.
-_PENALTIES = 10.0 ** np.arange(5, -2, -1)
 # A model's claim of certainty is read as this far from it, to give a finite score.
 _DOUBT = 1e-12
 # A logger whose typical action is this predictable has hardly explored.
@@ -82,9 +79,10 @@ def estimate_propensities(
     check_number("n_folds", n_folds, 2, integer=True)
     actions = check_actions(actions)
     check_same_length(X=count_rows(X), actions=len(actions))
-    space = _space(X, actions)
-    codes, numbers = space.encode(actions), as_numbers(X)
-    folds = context_folds(numbers, n_folds, groups=groups, random_state=random_state)
+    space = infer_space(X, actions)
+    features = check_array(features_of(as_numbers(X)), accept_sparse="csr", dtype=float)
+    log = Block.of(features, actions, space, None)
+    codes, folds = log.codes, log.folds(n_folds, groups, random_state)
     splits = [
         (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
         for fold in np.unique(folds)
@@ -95,7 +93,7 @@ def estimate_propensities(
             "context, the propensities are the actions' frequencies."
         )
     if estimator is None:
-        scores = _linear_scores(numbers, codes, space, splits)
+        scores = held_out_logger_scores(log, splits)
     else:
         scores = _classifier_scores(estimator, X, actions, space, splits)
         scores = _rescale(scores, codes, space)
@@ -110,83 +108,29 @@ def estimate_propensities(
     return propensities
 
 
-def _space(X: Any, actions: Array) -> ActionSpace:
-    if isinstance(X, Candidates):
-        return Ragged.of(X)
-    if actions.ndim == 2:
-        return Multilabel(actions.shape[1])
-    return Multiclass(np.asarray(np.unique(actions)))
-
-
-def _linear_scores(
-    X: Any, codes: Array, space: ActionSpace, splits: list[tuple[Array, Array]]
-) -> Array:
-    """Return held-out scores, weakening the penalty for as long as that helps them."""
-    features = X.features if isinstance(X, Candidates) else X
-    if sparse.issparse(features) and 1.5 * features.nnz > np.prod(features.shape):
-        # No larger as an array, and centred features converge in far fewer steps.
-        features = features.toarray()
-    scaler = StandardScaler(with_mean=not sparse.issparse(features))
-    features = scaler.set_output(transform="default").fit_transform(
-        features.astype(np.float64)
-    )
-    coefs = np.zeros((len(splits), features.shape[1] + 1, space.n_columns))
-    best = np.zeros((features.shape[0], space.n_columns))
-    best_fit = -np.inf
-    for penalty in _PENALTIES:
-        scores = np.empty_like(best)
-        for coef, (train, test) in zip(coefs, splits, strict=True):
-            part, entries = space.take(train)
-            coef[:] = _fit(features[entries], codes[train], part, penalty, coef)
-            _, entries = space.take(test)
-            scores[entries] = features[entries] @ coef[:-1] + coef[-1]
-        fit = space.log_likelihood(scores.copy(), codes)[0].sum()
-        if fit < best_fit:
-            break
-        best, best_fit = scores, fit
-    return best
-
-
-def _fit(
-    features: Matrix, codes: Array, space: ActionSpace, penalty: float, start: Array
-) -> Array:
-    # The intercept's slight penalty keeps it finite for an action that a fold lacks.
-    strength = np.append(np.full(len(start) - 1, penalty), 0.01)[:, None]
-
-    def objective(flat: Array) -> tuple[float, Array]:
-        coef = flat.reshape(start.shape)
-        fits, slopes = space.log_likelihood(features @ coef[:-1] + coef[-1], codes)
-        gradient = strength * coef - np.vstack(
-            [features.T @ slopes, slopes.sum(axis=0)]
-        )
-        value = np.sum(strength * coef**2) / 2 - fits.sum()
-        return value / len(codes), gradient.ravel() / len(codes)
-
-    result = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", tol=1e-7)
-    return result.x.reshape(start.shape)
-
-
 def _classifier_scores(
     estimator: Any,
     X: Any,
     actions: Array,
-    space: ActionSpace,
+    space: DiscreteSpace,
     splits: list[tuple[Array, Array]],
 ) -> Array:
-    n_entries = len(space.positions) if isinstance(space, Ragged) else len(actions)
-    chances = np.zeros((n_entries, space.n_columns))
+    chances = np.zeros(space.indicators(space.encode(actions)).shape)
     for train, test in splits:
         model = clone(estimator).fit(take_rows(X, train), actions[train])
-        seen, table = policy_distribution(model, take_rows(X, test))
-        if isinstance(space, Multiclass):
-            chances[np.ix_(test, space.encode(seen.classes))] = table
-        else:
-            chances[space.take(test)[1]] = table
-    chances = chances.clip(_DOUBT, 1 - _DOUBT)
-    return logit(chances) if isinstance(space, Multilabel) else np.log(chances)
+        found: Any = ModelPolicy(model).distribution(take_rows(X, test))
+        entries, names = np.asarray(space.take(test)[1]), found.space.column_names
+        # A fold may lack a class.
+        columns = (
+            np.arange(space.n_columns)
+            if names is None
+            else space.encode(found.space.classes)
+        )
+        chances[np.ix_(entries, columns)] = found.probabilities
+    return space.scores_of(chances.clip(_DOUBT, 1 - _DOUBT))
 
 
-def _rescale(scores: Array, codes: Array, space: ActionSpace) -> Array:
+def _rescale(scores: Array, codes: Array, space: DiscreteSpace) -> Array:
     """Fit one slope, and an offset a column, so that the base rates come out right."""
 
     def objective(coef: Array) -> tuple[float, Array]:
@@ -201,7 +145,7 @@ def _rescale(scores: Array, codes: Array, space: ActionSpace) -> Array:
     return coef[0] * scores + coef[1:]
 
 
-def _calibrate(scores: Array, codes: Array, space: ActionSpace) -> Array:
+def _calibrate(scores: Array, codes: Array, space: DiscreteSpace) -> Array:
     def propensities(sharpness: float, epsilon: float) -> Array:
         chances = space.probabilities(sharpness * scores)
         mixed = (1 - epsilon) * chances + epsilon * space.uniform()

@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from skcrm._base.wording import advice
+from skcrm._risks.overlap import FEW_ROWS
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import NEGLIGIBLE, Bounds, IntervalRule
 from skcrm.evaluation._report import Report, format_interval
 from skcrm.exceptions import OverlapWarning
 
 RANGE_REMEDY = "Pass loss_range=(lowest, highest), such as (-1, 0) for clicks."
-_FEW_EFFECTIVE_ROWS = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,8 +92,7 @@ def describe(evidence: Evidence, rule: IntervalRule, bounds: Bounds) -> RiskEsti
         )
     if bias:
         notes.append(f"The interval ignores the bias from {bias}.")
-    if method.shift:
-        notes.append(f"The losses were smoothed after subtracting {method.shift:g}.")
+    notes += method.notes
     if bounds.name == "beta" and rule.name not in ("auto", "beta"):
         notes.append(f"The {rule.name} interval had no width, so this is the beta one.")
     return RiskEstimate(
@@ -120,7 +120,10 @@ def alarms(evidence: Evidence, bounds: Bounds) -> list[str]:
     if evidence.low == evidence.high:
         found.append(
             f"Every logged loss is {evidence.low:g}, so nothing bounds the interval. "
-            f"{RANGE_REMEDY}"
+            + advice(
+                python=RANGE_REMEDY,
+                command="Log more rows, until their outcomes differ.",
+            )
         )
     mean = f"The mean weight is {summary.mean_weight:.4g}, too far"
     if summary.lacks_weight:
@@ -138,7 +141,7 @@ def alarms(evidence: Evidence, bounds: Bounds) -> list[str]:
             f"{mean} above 1 for chance. Either the policy was fitted to these rows, "
             "so use held-out ones, or the propensities are wrong, so run check_log."
         )
-    if summary.effective_sample_size < _FEW_EFFECTIVE_ROWS:
+    if summary.effective_sample_size < FEW_ROWS:
         found.append(
             f"The effective sample size is only {summary.effective_sample_size:.3g}. "
             "Collect more rows, or keep the policy nearer the logger."

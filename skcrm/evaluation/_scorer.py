@@ -10,11 +10,11 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Seed
 from skcrm._data import BanditLog, as_feedback
+from skcrm._risks import Risk, make_risk
+from skcrm._risks.summary import no_overlap_message, summarise
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import IntervalRule
-from skcrm.evaluation._methods import Method, check_method
 from skcrm.evaluation._risk_estimate import alarms, warn
-from skcrm.evaluation._summary import no_overlap_message, summarise
 from skcrm.evaluation._weighing import weigh
 from skcrm.exceptions import OverlapWarning
 
@@ -80,12 +80,12 @@ class CounterfactualScorer:
             loss_model=self.loss_model,
             sample_weight=sample_weight,
             random_state=self.random_state,
-        ).of_policy(0)
+        )
         summary = summarise(blocks)
         if len(feedback) == 1 and self.method == "snips" and rule is None:
             # One row's weight cancels, so every policy ties, even at weight 0.
             return -float(feedback.losses[0])
-        if not summary.has_overlap or summary.is_collapsed:
+        if not summary.has_overlap or summary.is_one_row:
             message = f"{no_overlap_message(summary)} Its score is -inf."
             warnings.warn(message, OverlapWarning, stacklevel=2)
             return -np.inf
@@ -108,8 +108,8 @@ class CounterfactualScorer:
         # Searches ask this of every scorer when routing is off.
         return True
 
-    def _method(self) -> Method:
-        return check_method(self.method, self.M, self.s, self.eta, self.loss_model)
+    def _method(self) -> Risk:
+        return make_risk(self.method, self.M, self.s, self.eta, self.loss_model)
 
     def _rule(self) -> IntervalRule | None:
         if self.confidence is None:

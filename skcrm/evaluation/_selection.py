@@ -1,76 +1,59 @@
-"""Judging policies on held-out rows, doubly robustly."""
+"""Choosing among policies of any kind by their doubly robust risk on held-out rows."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._nuisance.ridge import LossTable
+from skcrm._data.blocks import LocalBlocks
 from skcrm._optim.block import Block
-from skcrm._risks.doubly_robust import doubly_robust_terms
-from skcrm._risks.effective_size import effective_size
+from skcrm._risks import Direct, DoublyRobust
 from skcrm._risks.label_weights import low_order_weights
-from skcrm._risks.ratio import ratio_estimate, ratio_sums
+from skcrm._risks.rows import WeightedRows
+from skcrm._risks.summary import summarise
+from skcrm._spaces.discrete import LossTable, Marginals
+from skcrm.evaluation._intervals.paired import joint_moments, paired_estimate
 
-# Scores are multiplied by this: close to the most likely action, which is what
-# predict serves, but with less variance.
-_SHARPNESS = 4
-# The second-order weights count half when they rest on this many effective rows.
+# The second-order weights count half when they have this many effective rows.
 _HALF_TRUSTED_ROWS = 10
 
 
-class Evidence(NamedTuple):
-    """What each held-out row says of one policy."""
-
-    modelled: Array
-    residuals: Array
-    weights: Array
-    pair_weights: Array
-    row_weight: Array
-    repeats: Array
-
-
 class HeldOut:
-    """Rows with standardised losses, and a loss model that has not seen them."""
+    """Rows of discrete actions, and a loss model that has not seen them.
 
-    def __init__(self, block: Block, table: LossTable, logger: Array) -> None:
-        self._block, self._table = block, table
-        self._indicators = block.space.indicators(block.codes)
-        self._residuals = block.losses - table.expected(block.space, self._indicators)
-        self._logger_chances = self._label_chances(self._probabilities(logger))
+    A log has no propensity for a single label, so for label sets `logger`, a fitted
+    copy, gives it. `n_rows` counts the rows of all folds.
+    """
 
-    def evidence(self, coef: Array) -> Evidence:
-        """Return what the rows say of the policy `coef`."""
-        block, probabilities = self._block, self._probabilities(_SHARPNESS * coef)
-        if block.space.n_choices > 1:
-            # A log has no propensity for a single label, so the logger's copy gives it.
-            chances = self._label_chances(probabilities)
-            weights, pairs = low_order_weights(chances / (self._logger_chances + 1e-12))
-        else:
-            chances = block.space.probability_of(probabilities, block.codes)
-            weights = chances * np.exp(-np.maximum(block.log_propensities, -700))
-            pairs = np.zeros(len(block))
-        ones = np.ones(len(block))
-        return Evidence(
-            self._table.expected(block.space, probabilities),
-            self._residuals,
-            weights,
-            pairs,
-            ones if block.row_weight is None else block.row_weight,
-            ones if block.repeats is None else block.repeats,
-        )
+    def __init__(
+        self, log: Block, modelled: LossTable, logger: Any, n_rows: float
+    ) -> None:
+        self._log, self._modelled = log, modelled
+        self._logger, self._n_rows = logger, n_rows
+        logged = modelled.expected(log.space, log.space.indicators(log.codes))
+        self._residuals = log.losses - logged
 
-    def _probabilities(self, coef: Array) -> Array:
-        scores = self._block.scores(coef.astype(self._block.features.dtype))
-        return self._block.space.probabilities(scores.astype(np.float64))
+    def weigh(self, policy: Marginals) -> WeightedRows:
+        """Return what the rows say of a policy's distribution on them."""
+        log, expected = self._log, policy.expect(self._modelled)
+        columns = log.losses, log.row_weight, log.repeats, expected, self._residuals
+        return WeightedRows(self._weights(policy.probabilities), *columns)
 
-    def _label_chances(self, probabilities: Array) -> Array:
-        return np.where(self._indicators, probabilities, 1 - probabilities)
+    def _weights(self, probabilities: Array) -> Array:
+        log = self._log
+        chances = log.space.choice_probabilities(probabilities, log.codes)
+        if log.space.n_choices == 1:
+            return chances[:, 0] * np.exp(-np.maximum(log.log_propensities, -700))
+        logger = log.space.choice_probabilities(self._logger.probabilities, log.codes)
+        weights, pairs = low_order_weights(chances / (logger + 1e-12))
+        noise = np.average(pairs**2, weights=log.repeats) / self._n_rows
+        return weights + pairs / (1 + _HALF_TRUSTED_ROWS * noise)
 
 
-class Verdict(NamedTuple):
-    """A policy's estimated risk, in standard deviations of the loss, and its parts."""
+class Standing(NamedTuple):
+    """A policy's estimated risk, in the units of the rows' losses, and its parts."""
 
     risk: float
     modelled: float
@@ -80,44 +63,36 @@ class Verdict(NamedTuple):
     effective_sample_size: float
 
 
-def judge(evidence: Iterable[Iterable[Evidence]]) -> list[Verdict]:
-    """Return a verdict on each policy, given its evidence from every fold."""
-    pooled = [
-        Evidence(*map(np.concatenate, zip(*folds, strict=True))) for folds in evidence
-    ]
-    baseline = _terms(pooled[0], _weights(pooled[0]))
-    verdicts = []
-    for rows in pooled:
-        weights, mass = _weights(rows), rows.repeats * rows.row_weight
-        terms = _terms(rows, weights)
-        _, error = ratio_estimate(
-            ratio_sums(terms - baseline, rows.row_weight, rows.repeats)
-        )
-        total, squares = mass @ weights, (mass * rows.row_weight) @ weights**2
-        verdicts.append(
-            Verdict(
-                rows.repeats @ terms / mass.sum(),
-                mass @ rows.modelled / mass.sum(),
-                error,
-                total / mass.sum(),
-                effective_size(total, squares),
+def judge_policies(policies: Iterable[Iterable[WeightedRows]]) -> list[Standing]:
+    """Return each policy's standing, given its weighted rows from every fold.
+
+    Any kind of action will do, so long as the rows have `expected` and `residuals`.
+    """
+    pooled = [WeightedRows.concatenate(list(folds)) for folds in policies]
+    risk, direct, first = DoublyRobust(), Direct(), _steadied(pooled[0])
+    standings = []
+    for rows in map(_steadied, pooled):
+        summary = summarise(LocalBlocks(rows))
+        pair = joint_moments(risk, risk, replace(rows, baseline=first))
+        standings.append(
+            Standing(
+                risk.estimate(risk.moments(rows))[0],
+                direct.estimate(direct.moments(rows))[0],
+                paired_estimate(risk, risk, pair)[1],
+                summary.mean_weight,
+                summary.effective_sample_size,
             )
         )
-    return verdicts
+    return standings
 
 
-def _weights(rows: Evidence) -> Array:
-    n_rows = rows.repeats.sum()
-    noise = rows.repeats @ rows.pair_weights**2 / n_rows**2
-    weights = rows.weights + rows.pair_weights / (1 + _HALF_TRUSTED_ROWS * noise)
-    return np.clip(weights, -np.sqrt(n_rows), np.sqrt(n_rows))
+def _steadied(rows: WeightedRows) -> WeightedRows:
+    """Clip the weights at the root of their number, and scale them down to a mean of 1.
 
-
-def _terms(rows: Evidence, weights: Array) -> Array:
-    # Weights are scaled down to a mean of 1 but never up, so a policy that avoids the
-    # logged actions is judged by the model and not by a few lucky rows.
-    mean_weight = np.average(weights, weights=rows.repeats * rows.row_weight)
-    weights = weights / max(mean_weight, 1)
-    return doubly_robust_terms(weights, rows.residuals, rows.modelled, rows.row_weight)[
-        0
-    ]
+    They are never scaled up, so a policy that avoids the logged actions is judged by
+    the loss model and not by a few rows.
+    """
+    counts = rows.counted(np.ones(len(rows)))
+    weights = np.clip(rows.weights, -np.sqrt(counts.sum()), np.sqrt(counts.sum()))
+    mean_weight = np.average(weights, weights=rows.scaled(counts))
+    return replace(rows, weights=weights / max(mean_weight, 1))

@@ -12,7 +12,7 @@ from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Array
 from skcrm._data import Feedback
-from skcrm.evaluation._summary import summarise
+from skcrm._risks.summary import summarise
 from skcrm.evaluation._weighing import weigh
 from skcrm.plotting._axes import axes_or_new
 
@@ -168,7 +168,7 @@ def _mean_weight(
 ) -> float:
     model = clone(estimator).set_params(**clone(params, safe=False)).fit(X, feedback)
     blocks = weigh({"policy": model}, X, feedback, greedy=(False,))
-    return summarise(blocks.of_policy(0)).mean_weight
+    return summarise(blocks).mean_weight
 
 
 def _is_dark(image: Any, shade: Any) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from skcrm._base.parameters import check_number
 from skcrm._base.wrappers import unwrap
 from skcrm._data import Feedback
-from skcrm.evaluation._summary import summarise
+from skcrm._risks.summary import summarise
 from skcrm.evaluation._weighing import weigh
 from skcrm.plotting._axes import axes_or_new
 
@@ -88,7 +88,7 @@ class WeightDisplay:
         """
         check_number("n_bins", n_bins, 1, integer=True)
         check_number("M", M, 0, brackets="(]", options=[None])
-        blocks = weigh({"policy": policy}, X, feedback, greedy=(greedy,)).of_policy(0)
+        blocks = weigh({"policy": policy}, X, feedback, greedy=(greedy,))
         summary = summarise(blocks)
         if summary.max_weight == 0:
             raise ValueError(

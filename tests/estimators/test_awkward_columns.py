@@ -12,9 +12,9 @@ from skcrm import (
     MaxEntClassifier,
     NormPOEMClassifier,
 )
+from skcrm._data.blocks import LocalBlocks
 from skcrm._optim.block import Block
 from skcrm._optim.geometry import Geometry
-from skcrm._optim.rows import LocalRows
 from skcrm._spaces import Binary
 
 N_ROWS = 1500
@@ -40,7 +40,7 @@ def uniform_log(n_rows=N_ROWS):
 
 def units(X):
     block = Block(X, Binary(np.arange(2)), np.zeros((X.shape[0], 1), dtype=bool))
-    return Geometry(LocalRows(block), X.dtype, centred=True, scaled=True).units
+    return Geometry(LocalBlocks(block), X.dtype, centred=True, scaled=True).units
 
 
 @each_learner

@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_va
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skcrm import Candidates, CRMClassifierCV, Feedback
-from skcrm._optim.folds import context_folds
+from skcrm._data.folds import context_folds
 from skcrm._risks.label_weights import low_order_weights
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 from tests.estimators.logs import make_log

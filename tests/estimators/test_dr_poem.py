@@ -10,11 +10,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skcrm import Candidates, DRPOEMClassifier, Feedback
+from skcrm._data.blocks import LocalBlocks
 from skcrm._nuisance.loss_model import cross_fit_losses
 from skcrm._optim.block import Block
 from skcrm._optim.objective import Objective
-from skcrm._optim.rows import LocalRows
 from skcrm._optim.terms.counterfactual import Counterfactual
+from skcrm._risks import SNIPS
 from skcrm._spaces import Multiclass, Multilabel
 from tests.estimators.logs import make_log
 
@@ -67,9 +68,9 @@ def test_risk_is_right_if_the_model_or_the_propensities_are(
         X, Feedback(feedback.actions, residuals, propensities), space, None
     )
     block.values = table
-    term = Counterfactual(True, np.inf, 0.0, len(X), len(X))
+    term = Counterfactual(SNIPS(), np.inf, 0.0, len(X))
 
-    estimate, _ = Objective(term, LocalRows(block), np.float64)(coef)
+    estimate, _ = Objective(term, LocalBlocks(block), np.float64)(coef)
 
     is_right = abs(estimate - true_risk) < 0.04
     assert is_right == (right_model or right_propensities)

@@ -78,14 +78,14 @@ def test_local_blocks(space, monkeypatch):
     repeats = np.arange(500) >= 64
     options = {"method": "sndr", "loss_model": log.loss_table, "sample_weight": repeats}
     whole = compare(*log[:3], **options)
-    monkeypatch.setattr(_weighing, "_BLOCK_ROWS", 64)
+    monkeypatch.setattr(_weighing, "BLOCK_ROWS", 64)
     result = compare(*log[:3], **options)
     assert (result.lower, result.upper) == approx((whole.lower, whole.upper))
     assert figures(result.policy) == approx(figures(whole.policy))
 
 
 def test_memory_maps(tmp_path, monkeypatch):
-    monkeypatch.setattr(_weighing, "_BLOCK_ROWS", 256)
+    monkeypatch.setattr(_weighing, "BLOCK_ROWS", 256)
     np.save(tmp_path / "X.npy", LOG.X)
     model = LogisticRegression().fit(LOG.X, LOG.X.argmin(axis=1))
     result = estimate_risk(

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 from skcrm import Feedback, NormPOEMClassifier, POEMClassifier
-from skcrm._optim.rows import ChunkedRows
+from skcrm._data.blocks import DaskBlocks
 from skcrm.evaluation import estimate_risk
 from tests.estimators.logs import make_log
 from tests.scale.test_chunks import chunked
@@ -90,7 +90,7 @@ def test_a_fit_survives_the_loss_of_a_worker(client, monkeypatch):
     (nanny,) = (
         n for n in client.cluster.workers.values() if n.worker_address == holder
     )
-    reduce, passes = ChunkedRows.reduce, []
+    reduce, passes = DaskBlocks.reduce, []
 
     def reduce_and_kill(self, function):
         passes.append(function)
@@ -98,7 +98,7 @@ def test_a_fit_survives_the_loss_of_a_worker(client, monkeypatch):
             client.sync(nanny.process.process.kill)
         return reduce(self, function)
 
-    monkeypatch.setattr(ChunkedRows, "reduce", reduce_and_kill)
+    monkeypatch.setattr(DaskBlocks, "reduce", reduce_and_kill)
     model = NormPOEMClassifier(**SHORT).fit(X, LOG.feedback)
     assert holder not in workers(client)
     expected = NormPOEMClassifier(**SHORT).fit(*LOG[:4])

@@ -9,6 +9,7 @@ from pytest import approx
 from scipy import sparse
 
 from skcrm import Feedback
+from skcrm._data.blocks import LocalBlocks
 from skcrm._optim.batches import mini_batches
 from skcrm._optim.block import Block
 from skcrm._optim.losses import count_rows_and_mass
@@ -16,10 +17,10 @@ from skcrm._optim.objective import Objective
 from skcrm._optim.penalties.cauchy import Cauchy
 from skcrm._optim.penalties.l1 import L1
 from skcrm._optim.penalties.l2 import L2
-from skcrm._optim.rows import LocalRows
 from skcrm._optim.terms.counterfactual import Counterfactual
 from skcrm._optim.terms.likelihood import Likelihood
 from skcrm._optim.terms.squares import SquaredError
+from skcrm._risks import IPS, SNIPS
 from skcrm._spaces import infer_space
 from tests.estimators.logs import SPACES, make_log, map_features
 
@@ -39,7 +40,7 @@ def make_objective(name, M, space, *, weighted=False, container=np.asarray):
     repeats = rng.integers(1, 4, 40).astype(float) if weighted else None
     X = map_features(container, log.X)
     feedback = Feedback(*log[1:4], row_weight)
-    block = Block.of(X, feedback, infer_space(X, log.actions), repeats)
+    block = Block.of(X, feedback, infer_space(X, log.actions).compact(), repeats)
     n_entries, n_features = block.features.shape
     if name in ("dr", "squares"):
         block.values = rng.normal(size=(n_entries, block.space.n_columns))
@@ -49,9 +50,11 @@ def make_objective(name, M, space, *, weighted=False, container=np.asarray):
     elif name == "squares":
         term = SquaredError(mass, 1.0)
     else:
-        term = Counterfactual(name != "ips", M, 0.7, n_rows, mass)
+        term = Counterfactual(
+            (IPS if name == "ips" else SNIPS)(n_rows=n_rows), M, 0.7, mass
+        )
     coef = rng.normal(0, 0.4, (n_features + 1, block.space.n_columns))
-    return Objective(term, LocalRows(block), np.float64), coef
+    return Objective(term, LocalBlocks(block), np.float64), coef
 
 
 def finite_differences(function, point):
@@ -98,8 +101,8 @@ def test_row_weight_enters_the_variance_squared(name):
     block, term = objective.rows.whole, objective.term
 
     def value(n_rows, **weights):
-        rows = LocalRows(replace(block, **weights))
-        bound = replace(term, n_rows=n_rows, mass=160)
+        rows = LocalBlocks(replace(block, **weights))
+        bound = replace(term, risk=replace(term.risk, n_rows=n_rows), mass=160)
         return Objective(bound, rows, np.float64)(coef)[0]
 
     plain, four = objective(coef)[0], np.full(40, 4.0)
@@ -114,7 +117,7 @@ def test_blocks_add_up_to_the_whole(name, space, monkeypatch):
     value, gradient = objective(coef)
     pieces = [slice(0, 1), slice(1, 17), slice(17, 40)]
     monkeypatch.setattr(Block, "split", lambda self: list(map(self.take, pieces)))
-    cut = replace(objective, rows=LocalRows(objective.rows.whole))
+    cut = replace(objective, rows=LocalBlocks(objective.rows.whole))
     assert cut(coef)[0] == approx(value)
     assert_allclose(cut(coef)[1], gradient, atol=1e-12)
 

@@ -7,17 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.blocks import Extremes
 from skcrm._optim.block import Block
-from skcrm._optim.losses import Extremes
 from skcrm._optim.problem import Problem
+from skcrm._optim.products import linear_scores
 from skcrm._optim.terms.counterfactual import Counterfactual, WeightedSums
-from skcrm._risks.effective_size import effective_size
-from skcrm._spaces import Ragged
+from skcrm._risks import SNIPS
+from skcrm._risks.overlap import COLLAPSED_ROWS, ENOUGH_ROWS, effective_size
 
-_FEWEST_EFFECTIVE_ROWS = 3
 _MOST_MEAN_WEIGHT = 3
-#: Fewer rows than this may look odd by chance.
-ENOUGH_ROWS = 30
 
 
 class Overlap(NamedTuple):
@@ -29,8 +27,8 @@ class Overlap(NamedTuple):
 
 def measure_overlap(problem: Problem, coef: Array) -> Overlap:
     """Return the overlap of the policy `coef` with the problem's rows."""
-    term = Counterfactual(True, np.inf, 0.0, problem.n_rows, problem.mass)
-    sums = problem.rows.reduce(partial(_sums, term, coef.astype(problem.dtype)))
+    term = Counterfactual(SNIPS(), np.inf, 0.0, problem.mass)
+    sums = problem.rows.reduce(partial(_sums, term, coef))
     total, squares = sums.values[[1, 4]]
     with np.errstate(over="ignore"):
         mean_weight = np.exp(sums.log_scale + np.log(total / problem.mass))
@@ -39,15 +37,15 @@ def measure_overlap(problem: Problem, coef: Array) -> Overlap:
 
 def _sums(term: Counterfactual, coef: Array, block: Block) -> WeightedSums:
     # Only the weights matter here, and the squares of raw losses could overflow.
-    return term.forward(replace(block, losses=0.0), block.scores(coef))[0]
+    return term.forward(replace(block, losses=0.0), linear_scores(block, coef))[0]
 
 
-def has_left_the_log(problem: Problem, overlap: Overlap, start: Array) -> bool:
-    """Tell whether a fit rests on a few rows, though its start did not."""
+def has_collapsed(problem: Problem, overlap: Overlap, start: Array) -> bool:
+    """Tell whether a few rows hold a fit's weight, though not its start's."""
     # The more labels, the more a few rows can be made to say.
-    fewest = max(_FEWEST_EFFECTIVE_ROWS, problem.space.n_choices / 4)
+    fewest = max(COLLAPSED_ROWS, problem.space.n_choices / 4)
     return _is_collapsed(problem, overlap, fewest) and not _is_collapsed(
-        problem, measure_overlap(problem, start), _FEWEST_EFFECTIVE_ROWS
+        problem, measure_overlap(problem, start), COLLAPSED_ROWS
     )
 
 
@@ -58,27 +56,15 @@ def describe_log_fault(problem: Problem) -> str | None:
             "Every logged loss is equal, so no action is known to be better than "
             "another. Check the loss column, or log more rows."
         )
-    codes = problem.rows.reduce(_code_extremes)
-    if np.array_equal(codes.low, codes.high) and not isinstance(problem.space, Ragged):
-        return (
-            "Only one action was ever logged, so there is nothing to compare it with. "
-            "Log with exploration."
-        )
     if problem.n_rows < 2 and problem.rows.reduce(len) >= ENOUGH_ROWS:
         return (
             f"sample_weight adds up to {problem.n_rows:.3g}, so the whole log counts "
             "as that many rows, and the penalty outweighs it. The weights are counts: "
             "scale them to a mean of 1."
         )
-    if problem.space.n_choices > 1 and problem.n_rows >= ENOUGH_ROWS:
-        n_set = problem.rows.reduce(_extremes_of_labels_set)
-        if n_set.low == n_set.high == 1:
-            return (
-                "Every logged action has exactly one label set, but a matrix is "
-                "learned label by label, so the policy may set none or several. For "
-                "one action among several, pass actions.argmax(axis=1)."
-            )
-    return None
+    ends = problem.rows.reduce(_profile_extremes)
+    is_long = problem.n_rows >= ENOUGH_ROWS
+    return problem.space.describe_fault(ends.low, ends.high, is_long)
 
 
 def describe_poor_overlap(
@@ -88,7 +74,7 @@ def describe_poor_overlap(
     if fault := describe_log_fault(problem):
         return fault
     mean_weight, effective_rows = overlap
-    if _too_few(problem, effective_rows, _FEWEST_EFFECTIVE_ROWS):
+    if _too_few(problem, effective_rows, COLLAPSED_ROWS):
         return (
             f"The fit collapsed: its weights rest on {effective_rows:.1f} effective "
             f"rows, so the log says little about it. {remedy}"
@@ -116,10 +102,5 @@ def _too_few(problem: Problem, effective_rows: float, fewest: float) -> bool:
     return effective_rows < min(fewest, problem.n_rows / 4)
 
 
-def _code_extremes(block: Block) -> Extremes:
-    return Extremes(block.codes.min(axis=0), block.codes.max(axis=0))
-
-
-def _extremes_of_labels_set(block: Block) -> Extremes:
-    counts = block.space.indicators(block.codes).sum(axis=1)
-    return Extremes(counts.min(), counts.max())
+def _profile_extremes(block: Block) -> Extremes:
+    return Extremes.of(block.space.profile(block.codes))

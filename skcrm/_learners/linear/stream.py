@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from skcrm._base.typing import Array, Seed
+from skcrm._data.blocks import Blocks
 from skcrm._nuisance.imitation import start_penalty
 from skcrm._optim.losses import LossSummary
 from skcrm._optim.minimisers import Stochastic
@@ -16,7 +17,6 @@ from skcrm._optim.penalties import Penalty
 from skcrm._optim.penalties.l2 import L2
 from skcrm._optim.problem import Problem
 from skcrm._optim.ranges import differ
-from skcrm._optim.rows import Rows
 from skcrm._optim.solvers.adagrad import AdaGrad
 from skcrm._optim.terms.counterfactual import Counterfactual, WeightedSums
 from skcrm._optim.terms.likelihood import Likelihood
@@ -74,8 +74,11 @@ class Stream:
     def remember(problem: Problem) -> dict[str, Any]:
         """Return what `resume` needs to know of a whole log that was fitted."""
         geometry = problem.geometry
+        totals: dict[str, Any] = {"n_rows": problem.n_rows, "mass": problem.mass}
+        if problem.has_losses:
+            totals["losses"] = asdict(problem.losses)
         return {
-            "totals": {"n_rows": problem.n_rows, "mass": problem.mass},
+            "totals": totals,
             "columns": problem.columns,
             "low": geometry.low,
             "high": geometry.high,
@@ -122,7 +125,7 @@ class Stream:
         term = Likelihood(self._problem.mass)
         self._step("policy", term, self._problem.rows, penalty, term.fixed_slopes)
 
-    def follow_start(self, rows: Rows) -> None:
+    def follow_start(self, rows: Blocks) -> None:
         """Move the start toward the weighted rows' actions, and the policy with it."""
         if self._state["continues"]:
             return
@@ -132,12 +135,10 @@ class Stream:
         self._step("start", term, rows, penalty, term.fixed_slopes)
         self._state["policy"]["coef"] += self.start - before
 
-    def follow_risk(
-        self, term: Counterfactual, rows: Rows, penalty: Callable[[Array], Penalty]
-    ) -> None:
+    def follow_risk(self, term: Counterfactual, rows: Blocks, penalty: Penalty) -> None:
         """Move the policy down the risk, as if the chunk stood for all rows so far."""
         state, n_chunk = self._state, self._problem.n_rows
-        # The sums are kept as means a row, since the number of rows grows.
+        # The sums are kept as means per row, since the number of rows grows.
         fresh = Objective(term, rows, self._problem.dtype).sums(self.coef)
         n_streamed = self.n_rows - state.get("n_fitted", 0)
         share = n_chunk / max(n_chunk, min(n_streamed, _WINDOW))
@@ -148,7 +149,7 @@ class Stream:
         state["means"], state["log_scale"] = means.values, means.log_scale
         _, slopes = term.total(replace(means, values=means.values * self.n_rows))
         growth = self.n_rows / n_chunk
-        self._step("policy", term, rows, penalty(self.start), slopes, growth)
+        self._step("policy", term, rows, penalty, slopes, growth)
 
     def _measure_columns(self) -> Array:
         low, high = self._state["low"], self._state["high"]
@@ -174,7 +175,7 @@ class Stream:
         self,
         name: str,
         term: Any,
-        rows: Rows,
+        rows: Blocks,
         penalty: Penalty,
         slopes: Any,
         growth: float = 1.0,

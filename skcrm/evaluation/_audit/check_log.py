@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from skcrm._data import Feedback
-from skcrm._data.checks import check_same_length
+from skcrm._data.checks import check_actions, check_same_length
 from skcrm._data.chunks import is_chunked
 from skcrm._data.indexing import count_rows
-from skcrm._risks.effective_size import effective_size
-from skcrm.evaluation._audit.action_counts import count_actions
+from skcrm._risks.overlap import ENOUGH_ROWS, effective_size
+from skcrm._spaces import infer_space
 from skcrm.evaluation._audit.agreement import measure_agreement
 from skcrm.evaluation._report import Report
 from skcrm.evaluation._weighing import check_feedback
 
 _RARE_COUNT = 10
 _FEW_SIGNAL_ROWS = 100
-_FEW_EFFECTIVE_ROWS = 30
 # A row counts as certain above this propensity, and a logger above this share of them.
 _CERTAIN, _MOSTLY = 0.99, 0.9
 _SIGNIFICANCE = 0.01
@@ -116,7 +115,15 @@ def check_log(X: Any, feedback: Feedback, *, classes: Any = None) -> LogReport:
     if X is not None:
         check_same_length(X=count_rows(X), feedback=n_rows)
     mass = np.ones(n_rows) if feedback.row_weight is None else feedback.row_weight
-    actions = count_actions(X, feedback.actions, mass, classes)
+    if classes is not None:
+        classes = np.unique(check_actions(classes, name="classes"))
+    space = infer_space(X, feedback, classes)
+    if classes is not None and space.column_names is None:
+        raise ValueError(
+            "classes is only for a vector of actions. Leave it out: labels and "
+            "Candidates already say which actions exist."
+        )
+    actions = space.count_actions(feedback.actions, mass)
     agreement = measure_agreement(
         actions.codes, p, mass, actions.offered, actions.is_complete
     )
@@ -145,7 +152,7 @@ def check_log(X: Any, feedback: Feedback, *, classes: Any = None) -> LogReport:
             f"Only {n_signal} rows have another loss than the commonest one, so only "
             "large differences between policies can show. Collect more."
         )
-    if effective < _FEW_EFFECTIVE_ROWS:
+    if effective < ENOUGH_ROWS:
         problems["few_effective_rows"] = (
             f"A uniform policy would have {effective:.1f} effective rows. Only "
             "policies near the logger can be judged."

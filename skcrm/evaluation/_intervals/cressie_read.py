@@ -14,16 +14,16 @@ import numpy as np
 from scipy.special import fdtri
 
 from skcrm._base.typing import Array
-from skcrm._risks.ratio_sum import column_moments
-from skcrm.evaluation._blocks import Rows
+from skcrm._risks import SNIPS
+from skcrm._risks.ratio import moments_of, unpack
+from skcrm._risks.rows import WeightedRows
 from skcrm.evaluation._evidence import Evidence
-from skcrm.evaluation._methods import Method
 
 
 class _Regression(NamedTuple):
     intercept: float
     residual_variance: float
-    #: The χ² distance, a row, that it takes to bring the mean weight to 1.
+    #: The χ² distance per row that it takes to bring the mean weight to 1.
     distance: float
 
 
@@ -32,13 +32,13 @@ def cressie_read_interval(
 ) -> tuple[float, float]:
     """Return bounds that allow for unseen weights up to `max_weight`."""
     summary, n = evidence.summary, evidence.summary.n_rows
-    snips = Method("snips", centre=summary.mean_loss)
+    snips = SNIPS(centre=summary.mean_loss)
     centre, _ = snips.estimate(evidence.blocks.reduce(snips.moments))
     scale = n / summary.n_decisions
 
-    def sums(rows: Rows) -> Array:
+    def sums(rows: WeightedRows) -> Array:
         columns = np.array([rows.weights - 1, rows.weights * (rows.losses - centre)])
-        return column_moments(scale * rows.scaled(columns), rows.repeats)
+        return moments_of(scale * rows.scaled(columns), rows.repeats)
 
     moments = evidence.blocks.reduce(sums)
     bounds = []
@@ -72,7 +72,7 @@ def _regress(
         covariance *= n / (n + 1)
     else:
         row = row_weight * np.array([[weight - 1], [weight * loss]])
-        mean, covariance = _mean_and_covariance(moments + column_moments(row), n + 1)
+        mean, covariance = _mean_and_covariance(moments + moments_of(row), n + 1)
         spread = covariance[0, 0] if covariance[0, 0] > 0 else np.inf
         slope, distance = covariance[0, 1] / spread, mean[0] ** 2 / spread
     residual = np.array([-slope, 1])
@@ -81,5 +81,5 @@ def _regress(
 
 
 def _mean_and_covariance(moments: Array, n: float) -> tuple[Array, Array]:
-    mean = moments[0] / n
-    return mean, moments[1:] / n - np.outer(mean, mean)
+    mean, products = unpack(moments / n)
+    return mean, products - np.outer(mean, mean)

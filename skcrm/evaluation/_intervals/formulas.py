@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from skcrm._base.typing import Array
-from skcrm._risks.ratio_sum import ratio_sum_slopes
-from skcrm.evaluation._blocks import Rows, pseudo_row
+from skcrm._risks.ratio import ratio_gradient, unpack
+from skcrm._risks.rows import WeightedRows
 from skcrm.evaluation._evidence import Evidence
 
 # Up to this many effective events, a pseudo-row counts in full.
@@ -64,9 +64,11 @@ def bernstein_interval(
     corners = product(
         (0, method.strongest_weight(largest)), ends, row_weight, ends, ends
     )
-    columns = np.hstack([method.columns(pseudo_row(*corner)) for corner in corners])
+    columns = np.hstack(
+        [method.centred_terms(WeightedRows.imagine(*corner)) for corner in corners]
+    )
     # How far apart two rows' contributions can be: the terms' range over n.
-    reach = np.ptp(ratio_sum_slopes(evidence.moments[0]) @ columns)
+    reach = np.ptp(ratio_gradient(unpack(evidence.moments)[0]) @ columns)
     risk, error = evidence.estimate
     level = np.log(2 / tail)
     margin = error * np.sqrt(2 * level) + 7 / 3 * level * reach * n_rows / (n_rows - 1)
@@ -82,9 +84,9 @@ def bootstrap_interval(
     """
     method = evidence.method
 
-    def resampled_sums(rows: Rows) -> Array:
+    def resampled_sums(rows: WeightedRows) -> Array:
         rng = np.random.default_rng([seed, rows.first_row])
-        columns = method.columns(rows).T
+        columns = method.centred_terms(rows).T
         rate = 1.0 if rows.repeats is None else rows.repeats
         step = max(_DRAWS_AT_ONCE // max(len(columns), 1), 1)
         sizes = np.diff([*range(0, n_resamples, step), n_resamples])

@@ -6,15 +6,16 @@ import numpy as np
 from scipy import optimize, sparse
 from threadpoolctl import threadpool_limits
 
+from skcrm._base.threads import block_threads
+from skcrm._data.blocks import LocalBlocks
 from skcrm._optim.block import Block
 from skcrm._optim.minimisers import FullBatch
 from skcrm._optim.objective import Objective
 from skcrm._optim.penalties.l2 import L2
 from skcrm._optim.problem import Problem
-from skcrm._optim.rows import LocalRows
 from skcrm._optim.solvers import lbfgs
 from skcrm._optim.terms.counterfactual import Counterfactual
-from skcrm._optim.threads import block_threads
+from skcrm._risks import SNIPS
 from skcrm._spaces import infer_space
 from tests.benchmarks.speed.logs import large_task, on_disk, public_log, tmc_shaped_log
 from tests.benchmarks.speed.timing import Row
@@ -28,14 +29,14 @@ class NormPOEM:
     def __init__(self, log, stopwatch):
         space = infer_space(log.X, log.actions)
         whole = Block.of(log.X, log.feedback, space, None)
-        self.problem = problem = Problem(LocalRows(whole), space)
-        rows = problem.rows.transform(
+        self.problem = problem = Problem(LocalBlocks(whole), space)
+        rows = problem.rows.map(
             lambda block: replace(
                 block, losses=problem.losses.standardise(block.losses)
             )
         )
         n_rows = problem.n_rows
-        self.term = Counterfactual(True, np.sqrt(n_rows), 1.0, n_rows, n_rows)
+        self.term = Counterfactual(SNIPS(), np.sqrt(n_rows), 1.0, n_rows)
         self.coef = np.random.default_rng(0).normal(0, 0.1, problem.zeros().shape)
         self.seconds = 0.0
         self._objective = Objective(self.term, rows, problem.dtype)

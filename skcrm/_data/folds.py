@@ -1,5 +1,6 @@
 """Folds that keep identical contexts, or given groups, together."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from skcrm._base.typing import Array, Matrix, Seed
-from skcrm._data import Candidates
-from skcrm._data.candidates import starts_of
 from skcrm._data.checks import check_same_length
-from skcrm._optim.block import Block
-from skcrm._spaces import Ragged
 
 # A context with more than this share of the rows, and more than this many, is a
 # category that the future will bring again, not one case logged several times.
@@ -21,19 +18,22 @@ _HASHED_AT_ONCE = 2**18
 
 
 def context_folds(
-    X: Any, n_folds: int, *, groups: Any = None, random_state: Seed = None
+    X: Matrix,
+    n_folds: int,
+    *,
+    groups: Any = None,
+    random_state: Seed = None,
+    combine: Callable[[Array], Array] = np.ravel,
 ) -> Array:
-    """Return a fold number for each row of numeric `X` or `Candidates`.
+    """Return a fold number for each row of a log with the numeric features `X`.
 
+    `combine` adds up a column over the rows of `X` that make one row of the log.
     Rows with identical contexts share a fold, or rows of one group if `groups` is
     given. Common contexts are spread over the folds instead, as are all rows if there
     are fewer contexts than folds. With fewer rows than folds, some folds stay empty.
     """
     rng = check_random_state(random_state)
-    if isinstance(X, Candidates):
-        hashes = np.add.reduceat(_scramble(_hash_rows(X.features)), starts_of(X.counts))
-    else:
-        hashes = _hash_rows(X)
+    hashes = combine(_scramble(_hash_rows(X))[:, None])
     if groups is None:
         units = _contexts(hashes, n_folds)
     else:
@@ -43,13 +43,6 @@ def context_folds(
     order = rng.permutation(len(sizes))
     order = order[np.argsort(-sizes[order], kind="stable")]
     return (np.argsort(order) % n_folds)[units]
-
-
-def contexts_of(block: Block) -> Any:
-    """Return a block's contexts in the form that `context_folds` takes."""
-    if isinstance(block.space, Ragged):
-        return Candidates(block.features, block.space.counts)
-    return block.features
 
 
 def _contexts(hashes: Array, n_folds: int) -> Array:

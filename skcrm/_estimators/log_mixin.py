@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 from skcrm._data import Feedback
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import unpack_log
-from skcrm._estimators.linear import LinearPolicy
 from skcrm.evaluation import make_counterfactual_scorer
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 
@@ -22,8 +21,8 @@ LOG_METADATA = {
 }
 
 
-class LogLearner(LinearPolicy):
-    """A linear policy that is learned from a log, and scored on one."""
+class LogMixin:
+    """A policy that is learned from a log, and scored on one."""
 
     __metadata_request__fit: ClassVar = LOG_METADATA
     __metadata_request__score: ClassVar = LOG_METADATA
@@ -59,7 +58,7 @@ class LogLearner(LinearPolicy):
         if isinstance(y, Feedback):
             return make_counterfactual_scorer()(self, X, y, sample_weight=sample_weight)
         if not self._saw_feedback:
-            return super().score(X, y, sample_weight=sample_weight)
+            return super().score(X, y, sample_weight=sample_weight)  # type: ignore[misc]
         raise ValueError(
             "score got no losses and propensities, and accuracy would reward copying "
             "the logger. Pass y=Feedback(actions, losses, propensities), or turn on "

@@ -1,20 +1,19 @@
 """What the weights and losses of a log look like, before any estimate."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._risks.effective_size import effective_size
-from skcrm._risks.ips import ips_terms
-from skcrm._risks.ratio import bessel_factor, ratio_estimate, ratio_sums
-from skcrm.evaluation._blocks import Blocks, Rows
+from skcrm._base.wording import advice
+from skcrm._data.blocks import Blocks, Extremes
+from skcrm._risks.overlap import FEW_ROWS, effective_size
+from skcrm._risks.ratio import bessel_factor, moments_of, ratio_estimate
+from skcrm._risks.rows import WeightedRows
 
 # Sound multilabel policies reach held-out mean weights of a few hundredths.
 _LEAST_MEAN_WEIGHT = 1e-3
-# Among fewer rows than this, one row may hold all the weight by chance.
-_LEAST_ROWS_TO_COLLAPSE = 10
+_N_LEVELS = 12
 # Propensities rounded to five digits move the mean weight by less than this.
 _ROUNDING = 1e-4
 
@@ -44,12 +43,17 @@ class Summary:
     is_small: bool
 
     @property
+    def weight_levels(self) -> list[float]:
+        """Thresholds to try, from the largest weight down to 1."""
+        return np.geomspace(max(self.max_weight, 1), 1, _N_LEVELS).tolist()
+
+    @property
     def has_overlap(self) -> bool:
         """Whether the policy takes the logged actions often enough to be judged."""
         return self.mean_weight >= _LEAST_MEAN_WEIGHT
 
     @property
-    def is_collapsed(self) -> bool:
+    def is_one_row(self) -> bool:
         """Whether one row holds the weight, and the others have next to none."""
         least = _LEAST_MEAN_WEIGHT * min(self.mean_weight, 1)
         return not self.is_small and self.remaining_weight < least
@@ -67,13 +71,15 @@ class Summary:
 
 def summarise(blocks: Blocks) -> Summary:
     """Pass once over one policy's blocks."""
-    totals, peaks = blocks.reduce(_totals_and_peaks, _merge)
-    sums, (n_present, n_rows, total_loss) = totals[:5], totals[5:].tolist()
-    if not n_present:
+    found = blocks.reduce(_totals_and_extremes)
+    if found is None:
         raise ValueError("sample_weight is zero in every row. Let some row count.")
-    total, n_decisions, squares = sums[:3].tolist()
-    mean_weight, error = ratio_estimate(sums)
-    w_high, w_low, high, low, max_row_weight, heaviest = peaks.tolist()
+    moments, totals, ends = found
+    n_present, n_rows, total_loss = totals.tolist()
+    total, n_decisions, squares = moments[:3].tolist()
+    mean_weight, error = ratio_estimate(moments)
+    w_low, low, *_ = ends.low.tolist()
+    w_high, high, max_row_weight, heaviest = ends.high.tolist()
     return Summary(
         n_rows=n_rows,
         n_decisions=n_decisions,
@@ -81,13 +87,13 @@ def summarise(blocks: Blocks) -> Summary:
         mean_weight=mean_weight,
         mean_weight_error=error * bessel_factor(n_rows),
         effective_sample_size=effective_size(total, squares),
-        min_weight=-w_low,
+        min_weight=w_low,
         max_weight=w_high,
-        min_loss=-low,
+        min_loss=low,
         max_loss=high,
         max_row_weight=max_row_weight,
         remaining_weight=(total - heaviest) / n_decisions,
-        is_small=n_present < _LEAST_ROWS_TO_COLLAPSE,
+        is_small=n_present < FEW_ROWS,
     )
 
 
@@ -98,22 +104,21 @@ def no_overlap_message(summary: Summary, name: str = "policy") -> str:
         if summary.has_overlap
         else "almost never takes the logged actions"
     )
+    remedy = advice(
+        python="Keep it nearer the logger, with a smaller lam or a larger alpha, or "
+        "log with more exploration.",
+        command="Log more rows, with more exploration, and name the actions alike "
+        "throughout.",
+    )
     return (
         f"No overlap: the {name} {cause} (mean weight {summary.mean_weight:.3g}, where "
-        "1 is expected), so this log cannot judge it. Keep it nearer the logger, with "
-        "a smaller lam or a larger alpha, or log with more exploration."
+        f"1 is expected), so this log cannot judge it. {remedy}"
     )
 
 
-def _totals_and_peaks(rows: Rows) -> tuple[Array, Array]:
-    w, losses = rows.weights, rows.losses
-    ones = np.ones_like(w)
-    weighted, mass = ips_terms(w, ones, rows.row_weight)
-    sums = ratio_sums(weighted, mass, rows.repeats)
-    others: list[Any] = [len(w), rows.counted(ones).sum(), rows.counted(mass) @ losses]
-    rising = w, -w, losses, -losses, mass, rows.counted(weighted)
-    return np.append(sums, others), np.array([v.max(initial=-np.inf) for v in rising])
-
-
-def _merge(one: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array]:
-    return one[0] + other[0], np.maximum(one[1], other[1])
+def _totals_and_extremes(rows: WeightedRows) -> tuple[Array, Array, Extremes]:
+    weighted, mass = terms = rows.mean_terms(rows.weights)
+    n_rows = rows.counted(np.ones(len(rows))).sum()
+    totals = np.array([len(rows), n_rows, rows.counted(mass) @ rows.losses])
+    columns = rows.weights, rows.losses, mass, rows.counted(weighted)
+    return moments_of(terms, rows.repeats), totals, Extremes.of(columns, axis=1)

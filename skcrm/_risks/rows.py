@@ -1,0 +1,93 @@
+"""A log reduced to a few numbers per row."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from skcrm._base.typing import Array
+
+#: Bounds the memory of a policy's tables, and keeps the sums in cache.
+BLOCK_ROWS = 2**15
+
+
+@dataclass(frozen=True)
+class WeightedRows:
+    """All that any estimate needs to know of some rows, for one policy."""
+
+    #: ``h(a|x) / p``.
+    weights: Array
+    losses: Array
+    row_weight: Array | None = None
+    #: The `sample_weight`: how often each row counts.
+    repeats: Array | None = None
+    #: ``E_h[δ̂(x,·)]`` and ``δ − δ̂(x,a)``, for the risks with a loss model.
+    expected: Any = None
+    residuals: Any = None
+    #: The same rows under the policy that this one is compared with.
+    baseline: Any = None
+    first_row: int = 0
+
+    @classmethod
+    def imagine(
+        cls, weight: float, loss: float, row_weight: float, expected: float, own: float
+    ) -> Self:
+        """Return one row that the log might have shown next, modelled as `own`."""
+        w, losses, r, model = np.array([[weight, loss, row_weight, expected]], float).T
+        return cls(w, losses, r, expected=model, residuals=losses - own)
+
+    @classmethod
+    def concatenate(cls, parts: list[Self]) -> Self:
+        """Join consecutive rows."""
+        if len(parts) == 1:
+            return parts[0]
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0]._columns()
+        }
+        if parts[0].baseline is not None:
+            joined["baseline"] = cls.concatenate([part.baseline for part in parts])
+        return replace(parts[0], **joined)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return len(self)
+
+    def take(self, rows: Array | slice) -> Self:
+        """Return some of the rows."""
+        taken = {name: getattr(self, name)[rows] for name in self._columns()}
+        if self.baseline is not None:
+            taken["baseline"] = self.baseline.take(rows)
+        return replace(self, **taken)
+
+    def split(self) -> list[Self]:
+        """Cut into views of `BLOCK_ROWS` rows."""
+        return [
+            replace(self.take(slice(i, i + BLOCK_ROWS)), first_row=self.first_row + i)
+            for i in range(0, len(self), BLOCK_ROWS)
+        ]
+
+    def scaled(self, values: Array) -> Array:
+        """Return `values` times the row weights."""
+        return values if self.row_weight is None else values * self.row_weight
+
+    def counted(self, values: Array) -> Array:
+        """Return `values` times the repeats."""
+        return values if self.repeats is None else values * self.repeats
+
+    def mean_terms(self, values: Array) -> tuple[Array, Array]:
+        """Return the numerators and denominators whose ratio is ``mean(values)``."""
+        return self.scaled(values), self.scaled(np.ones_like(values))
+
+    def weighted_mean_terms(self, values: Array) -> tuple[Array, Array]:
+        """Return those whose ratio is ``Σ weights·values / Σ weights``."""
+        weights = self.scaled(self.weights)
+        return weights * values, weights
+
+    def _columns(self) -> list[str]:
+        names = (field.name for field in fields(self))
+        return [name for name in names if isinstance(getattr(self, name), np.ndarray)]

@@ -1,0 +1,199 @@
+"""Actions that are 0/1 indicators, whose marginal probabilities settle the joint."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skcrm._base.typing import Array, Matrix
+from skcrm._spaces.base import ActionSpace
+from skcrm._spaces.distribution import Distribution
+
+
+class LossTable(NamedTuple):
+    """A modelled loss for every row and action: ``baseline + Σ indicators·effects``."""
+
+    baseline: Array
+    effects: Array
+
+    def expected(self, space: ActionSpace, probabilities: Array) -> Array:
+        """Return each row's modelled loss under a policy, or for given indicators."""
+        return self.baseline + space.row_sums(probabilities * self.effects)
+
+
+class ActionCounts(NamedTuple):
+    """The distinct actions of a log, numbered, and the choices to report on."""
+
+    names: list[Any]
+    codes: Array
+    #: The mass of the rows in which each action was on offer.
+    offered: Array
+    #: Whether `names` is known not to be a lucky sample of the possible actions.
+    is_complete: bool
+    #: How often each action was taken, or each label set and left unset.
+    counts: dict[Any, int]
+
+
+class DiscreteSpace(ActionSpace):
+    """The distributions ``h(a|x) ∝ exp(Σ indicators(a) · scores(x))``.
+
+    `probabilities` are entries: the expectation of the indicators. The gradient of the
+    log-likelihood is ``indicators − probabilities``.
+    """
+
+    @abstractmethod
+    def decode(self, codes: Array) -> Array:
+        """Return the actions that the codes stand for."""
+
+    @abstractmethod
+    def indicators(self, codes: Array) -> Array:
+        """Return boolean entries that are true where the action is."""
+
+    @abstractmethod
+    def log_probabilities(self, scores: Array) -> Array:
+        """Return the logarithm of `probabilities`, exact in the tails."""
+
+    def probabilities(self, scores: Array) -> Array:
+        """Return the chance that each indicator is 1."""
+        return np.exp(self.log_probabilities(scores))
+
+    @abstractmethod
+    def probability_of(self, probabilities: Array, codes: Array) -> Array:
+        """Return each row's ``h(a|x)``."""
+
+    def choice_probabilities(self, probabilities: Array, codes: Array) -> Array:
+        """Return the factors of ``h(a|x)``, in a column for each choice."""
+        return self.probability_of(probabilities, codes)[:, None]
+
+    @abstractmethod
+    def uniform(self) -> Array | float:
+        """Return the probabilities of a uniform draw, to broadcast against entries."""
+
+    @abstractmethod
+    def mode(self, scores: Array) -> Array:
+        """Return the codes of the most likely actions."""
+
+    @abstractmethod
+    def sample(self, probabilities: Array, rng: np.random.RandomState) -> Array:
+        """Return the codes of a random action for each row."""
+
+    @abstractmethod
+    def count_actions(self, actions: Array, mass: Array) -> ActionCounts:
+        """Tabulate the logged actions."""
+
+    @abstractmethod
+    def tabulate(
+        self,
+        predict: Callable[[Matrix], Array],
+        features: Matrix,
+        draw_codes: Callable[[], Array],
+    ) -> LossTable:
+        """Ask a regressor about the actions of these rows.
+
+        It was fitted to `regressor_inputs`. `draw_codes` gives each row an action that
+        the regressor has seen.
+        """
+
+    def regressor_inputs(self, features: Matrix, indicators: Array) -> Matrix:
+        """Return what a regressor of the loss sees of each row and its action."""
+        indicators = np.broadcast_to(indicators, (features.shape[0], self.n_columns))
+        indicators = indicators.astype(features.dtype)
+        if sparse.issparse(features):
+            return sparse.hstack([features, sparse.csr_array(indicators)], format="csr")
+        return np.hstack([features, indicators])
+
+    def expectation_gradient(self, probabilities: Array, values: Array) -> Array:
+        """Return the gradient of ``row_sums(probabilities · values)`` in the scores."""
+        mean = self.row_sums(probabilities * values)
+        return probabilities * (values - self.per_entry(mean))
+
+    def scores_of(self, probabilities: Array) -> Array:
+        """Return scores that give these probabilities."""
+        return np.log(probabilities)
+
+    def including(self, actions: Array) -> "DiscreteSpace":
+        """Return the space with a column for those actions that it lacks."""
+        return self
+
+    def distribution(self, scores: Array) -> "Marginals":
+        return Marginals(self, self.probabilities(scores))
+
+    def point_mass(self, actions: Array) -> "Marginals":
+        space = self.including(actions)
+        return Marginals(space, space.indicators(space.encode(actions)).astype(float))
+
+    def best_actions(self, scores: Array) -> Array:
+        return self.decode(self.mode(scores))
+
+    def log_probability_table(self, scores: Array) -> Array:
+        return self.to_table(self.log_probabilities(scores), -np.inf)
+
+    def score_table(self, scores: Array) -> Array:
+        return self.to_table(scores, -np.inf)
+
+    def to_table(self, entries: Array, padding: float) -> Array:
+        """Lay entries out as `predict_proba` does."""
+        return entries
+
+    def _normalised(self, probabilities: Array, first_row: int) -> "Marginals":
+        totals = self.row_sums(probabilities)
+        is_off = np.abs(totals - 1) > 1e-3
+        if is_off.any():
+            raise ValueError(
+                "A policy's probabilities must add up to 1 over each row's actions, "
+                f"but row {first_row + is_off.argmax()} has {totals[is_off][0]:g}. For "
+                "the probabilities of the logged actions alone, pass a vector."
+            )
+        # Rounding in float32 must not reach the logged propensities.
+        return Marginals(self, probabilities / self.per_entry(totals))
+
+
+@dataclass(eq=False)
+class Marginals(Distribution):
+    """A distribution over a `DiscreteSpace`, given by each indicator's chance."""
+
+    space: DiscreteSpace
+    probabilities: Array
+
+    def prob(self, actions: Array) -> Array:
+        return self.space.probability_of(self.probabilities, self.space.encode(actions))
+
+    def sample(self, rng: np.random.RandomState) -> Array:
+        return self.space.decode(self.space.sample(self.probabilities, rng))
+
+    def draw(self, rng: np.random.RandomState) -> tuple[Array, Array]:
+        space, codes = self.space, self.space.sample(self.probabilities, rng)
+        return space.decode(codes), space.probability_of(self.probabilities, codes)
+
+    def mode(self) -> Array:
+        # A label is set where its score is positive.
+        return self.space.best_actions(self.probabilities - 0.5)
+
+    def explore(self, epsilon: float) -> "Marginals":
+        mixed = (1 - epsilon) * self.probabilities + epsilon * self.space.uniform()
+        return Marginals(self.space, mixed)
+
+    def expect(self, modelled: LossTable) -> Array:
+        return modelled.expected(self.space, self.probabilities)
+
+    def table(self) -> Array:
+        return self.space.to_table(self.probabilities, 0.0)
+
+    def including(self, actions: Array) -> "Marginals":
+        space = self.space.including(actions)
+        if space is self.space:
+            return self
+        padding = [(0, 0), (0, space.n_columns - self.space.n_columns)]
+        return Marginals(space, np.pad(self.probabilities, padding))
+
+
+def finite_losses(values: Array) -> Array:
+    """Return a user's modelled losses, which must be finite."""
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "loss_model holds NaN or infinity. Model a loss for every available action."
+        )
+    return values

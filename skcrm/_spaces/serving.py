@@ -1,0 +1,77 @@
+"""Drawing actions from a fitted policy, and asking for their probabilities."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from skcrm._base.parameters import check_number
+from skcrm._base.typing import Array, Seed
+from skcrm._data.checks import check_same_length
+from skcrm._data.indexing import count_rows
+from skcrm._spaces.policy import ModelPolicy
+
+
+def action_probability(policy: Any, X: Any, actions: Any) -> Array:
+    """Return the probability that a policy gives to each row's action.
+
+    Parameters
+    ----------
+    policy : fitted classifier
+        Any classifier or pipeline with `predict_proba`.
+    X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
+        The contexts.
+    actions : array-like of shape (n_rows,) or (n_rows, n_labels)
+        One action per row.
+
+    Returns
+    -------
+    ndarray of shape (n_rows,)
+        ``h(a|x)``; 0 for an action that the policy never saw.
+    """
+    distribution = ModelPolicy(policy).distribution(X)
+    actions = distribution.space.check_actions(actions)
+    check_same_length(X=count_rows(X), actions=len(actions))
+    return distribution.including(actions).prob(actions)
+
+
+def sample_actions(
+    policy: Any,
+    X: Any,
+    *,
+    epsilon: float = 0.0,
+    random_state: Seed | np.random.Generator = None,
+) -> tuple[Array, Array]:
+    """Draw an action for each row, with the propensity to log beside it.
+
+    Parameters
+    ----------
+    policy : fitted classifier
+        Any classifier or pipeline with `predict_proba`.
+    X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
+        The contexts.
+    epsilon : float, default=0.0
+        The chance of a uniform draw, label by label for multilabel actions.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the draws. The same integer repeats them, which makes the
+        propensities false over several calls: when serving, leave it None.
+
+    Returns
+    -------
+    actions : ndarray of shape (n_rows,) or (n_rows, n_labels)
+        The actions drawn.
+    propensities : ndarray of shape (n_rows,)
+        Their probabilities under the distribution sampled, exploration included.
+    """
+    check_number("epsilon", epsilon, 0, 1, brackets="[]")
+    if isinstance(random_state, np.random.Generator):
+        random_state = np.random.RandomState(random_state.bit_generator)
+    distribution = ModelPolicy(policy).offered(X).explore(epsilon)
+    actions, propensities = distribution.draw(check_random_state(random_state))
+    if not propensities.all():
+        raise ValueError(
+            f"The action drawn for row {propensities.argmin()} has a probability below "
+            "the smallest float64, so it cannot be logged. Use fewer labels, a sharper "
+            "policy or a smaller epsilon."
+        )
+    return actions, propensities
