@@ -13,6 +13,8 @@ import matplotlib.pyplot as plt
 import pytest
 import sklearn
 
+from skcrm._risks import RISKS
+from skcrm._spaces import SPACES
 from tests.test_public_api import public_objects
 
 ROOT = Path(__file__).parents[1]
@@ -35,8 +37,11 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     plt.switch_backend("agg")
+    registered = list(RISKS), list(SPACES)
     with sklearn.config_context():
         yield
+    # The recipes for extending skcrm register what they build.
+    RISKS[:], SPACES[:] = registered
     plt.close("all")
 
 
