@@ -5,9 +5,7 @@
 with linear ``b`` and ``f_j``. The products ``x ⊗ a`` are never formed: ``b`` and the
 ``f_j`` are the columns of one score matrix. Losses are in standard deviations.
 
-The reference is the mean action, or the logger's probabilities. The second keeps a
-wrong ``b`` from biasing the ``f_j``, but makes the true ``b`` less linear, so held-out
-rows decide.
+The reference is the mean action.
 """
 
 from collections.abc import Iterable
@@ -41,7 +39,6 @@ class RidgeSettings(NamedTuple):
 
     on_baseline: float
     on_effects: float
-    by_logger: bool = False
 
 
 @dataclass
@@ -50,41 +47,40 @@ class Ridge:
 
     coef: Array
     settings: RidgeSettings
-    #: The mean action, or the coefficients of the logger's copy.
-    reference: Array
+    mean_action: Array
     table: LossTable
 
     def tabulate(self, block: Block) -> LossTable:
         """Return the model's table for other rows."""
-        design = _with_design(block, self.reference, self.settings.by_logger)
+        design = _with_design(block, self.mean_action)
         return _table(design, linear_scores(design, self.coef))
 
 
 def cross_fit_ridge(
-    problem: Problem,
-    folds: Array,
-    logger: Array | None = None,
-    settings: RidgeSettings | None = None,
+    problem: Problem, folds: Array, settings: RidgeSettings | None = None
 ) -> Ridge:
     """Fit the model, by default with the settings that predict held-out folds best."""
+    validation = _Validation(problem, folds)
     if settings is not None:
-        validation = _Validation(problem, folds, logger if settings.by_logger else None)
         return validation.refit(validation.run(settings, None))
-    validation = _Validation(problem, folds, None)
+    shared = _lower_penalty(validation)
+    return validation.refit(_raise_effect_penalty(validation, shared))
+
+
+def _lower_penalty(validation: "_Validation") -> "_Trial":
+    """Find one penalty for all coefficients, since only the log can tell its noise."""
+    problem = validation.problem
     # Strong enough to flatten the widest column's coefficient.
     variance = problem.geometry.variances.max(initial=1e-12)
     top = 30 * problem.mass * variance * validation.curvature[1:].mean()
-    best = validation.run(RidgeSettings(top, top), None)
-    best = validation.walk(best, (RidgeSettings(a, a) for a in top / _STEPS))
-    # Actions often matter much less than contexts do.
+    flat = validation.run(RidgeSettings(top, top), None)
+    return validation.walk(flat, (RidgeSettings(a, a) for a in top / _STEPS))
+
+
+def _raise_effect_penalty(validation: "_Validation", best: "_Trial") -> "_Trial":
+    """Shrink the ``f_j`` further: actions often matter much less than contexts do."""
     alpha = best.settings.on_baseline
-    best = validation.walk(best, (RidgeSettings(alpha, a) for a in alpha * _STEPS))
-    if logger is not None:
-        other = _Validation(problem, folds, logger)
-        trial = other.run(best.settings._replace(by_logger=True), best)
-        if trial.error < best.error:
-            return other.refit(trial)
-    return validation.refit(best)
+    return validation.walk(best, (RidgeSettings(alpha, a) for a in alpha * _STEPS))
 
 
 class _Trial(NamedTuple):
@@ -95,18 +91,17 @@ class _Trial(NamedTuple):
 
 
 class _Validation:
-    """Fits to the folds of a problem, around the mean action or a given logger."""
+    """Fits to the folds of a problem."""
 
-    def __init__(self, problem: Problem, folds: Array, logger: Array | None) -> None:
+    def __init__(self, problem: Problem, folds: Array) -> None:
         # One far value would decide a squared error.
         whole = problem.geometry.clip(problem.whole)
         indicators = whole.space.indicators(whole.codes)
         entry_mass = whole.space.per_entry(whole.mass)
-        mean_action = (entry_mass * indicators).sum(axis=0) / problem.mass
+        self.mean_action = (entry_mass * indicators).sum(axis=0) / problem.mass
         self.problem = problem
-        self.reference = mean_action if logger is None else logger
         whole = replace(whole, losses=problem.losses.standardise(whole.losses))
-        self.block = _with_design(whole, self.reference, logger is not None)
+        self.block = _with_design(whole, self.mean_action)
         squares = (entry_mass * self.block.values**2).sum(axis=0)
         self.curvature = squares / problem.mass + 1 / problem.n_rows
         self.folds = [
@@ -142,7 +137,7 @@ class _Validation:
         start = np.mean(trial.coefs, axis=0)
         coef = self._fit(LocalBlocks(self.block), trial.settings, start)
         table = _table(self.block, trial.held_out_scores)
-        return Ridge(coef, trial.settings, self.reference, table)
+        return Ridge(coef, trial.settings, self.mean_action, table)
 
     def _fit(self, rows: LocalBlocks, settings: RidgeSettings, start: Array) -> Array:
         geometry, mass = self.problem.geometry, rows.whole.mass.sum()
@@ -179,14 +174,12 @@ class _WithShrunkMeans(Objective):
         return value + self.alpha / 2 * means @ means, gradient
 
 
-def _with_design(block: Block, reference: Array, by_logger: bool) -> Block:
+def _with_design(block: Block, reference: Array) -> Block:
     """Set `values` to the factors of ``b`` and the ``f_j`` in the logged loss."""
     space, dtype = block.space, block.features.dtype
-    if by_logger:
-        reference = space.probabilities(linear_scores(block, reference))
     if space.has_candidates:
-        # b is linear in a mean of the row's candidates.
-        first = reference = reference if by_logger else space.uniform()
+        # b is linear in the mean of the row's candidates.
+        first = reference = space.uniform()
     else:
         first = np.ones((len(block), 1))
     design = np.hstack([first, space.indicators(block.codes) - reference])

@@ -105,12 +105,6 @@ class Stochastic(_Limits):
                 value += (penalty.kinks * np.abs(state.coef[:-1])).sum()
             report(self.verbose, epoch, value)
             values.append(value)
-            if epoch == 0:
-                first_slopes = slopes
-            elif epoch == 1 and value > best_value:
-                # The first, long steps have left the start's basin, maybe for good.
-                # Their squares stay, so the next ones are shorter.
-                state.coef, slopes = start.copy(), first_slopes
             if value < best_value:
                 best_value, best = value, state.coef.copy()
             # The first, long steps may spoil a good start: progress counts from there.

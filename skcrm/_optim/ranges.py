@@ -38,7 +38,8 @@ class ColumnSummary:
         """Return the ranges and means, once far outliers are left out.
 
         A column keeps them unless they make up over half of its range, and so does
-        one that would be constant without them, such as a rare indicator.
+        one that would be constant without them, such as a rare indicator. Trimming
+        is repeated, because a very far value hides nearer ones.
         """
         low, high, mean = self.low.copy(), self.high.copy(), self.mean.copy()
         is_open = (self.density > _LEAST_DENSITY) & differ(low, high, dtype)

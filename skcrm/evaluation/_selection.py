@@ -47,6 +47,8 @@ class HeldOut:
         if log.space.n_choices == 1:
             return chances[:, 0] * np.exp(-np.maximum(log.log_propensities, -700))
         logger = log.space.choice_probabilities(self._logger.probabilities, log.codes)
+        # Weights of the first order alone misjudge a loss such as 1 − F1, in which
+        # labels interact. Those of pairs count as far as their noise allows.
         weights, pairs = low_order_weights(chances / (logger + 1e-12))
         noise = np.average(pairs**2, weights=log.repeats) / self._n_rows
         return weights + pairs / (1 + _HALF_TRUSTED_ROWS * noise)
@@ -69,9 +71,9 @@ def judge_policies(policies: Iterable[Iterable[WeightedRows]]) -> list[Standing]
     Any kind of action will do, so long as the rows have `expected` and `residuals`.
     """
     pooled = [WeightedRows.concatenate(list(folds)) for folds in policies]
-    risk, direct, first = DoublyRobust(), Direct(), _steadied(pooled[0])
+    risk, direct, first = DoublyRobust(), Direct(), _clipped(pooled[0])
     standings = []
-    for rows in map(_steadied, pooled):
+    for rows in map(_clipped, pooled):
         summary = summarise(LocalBlocks(rows))
         pair = joint_moments(risk, risk, replace(rows, baseline=first))
         standings.append(
@@ -86,13 +88,7 @@ def judge_policies(policies: Iterable[Iterable[WeightedRows]]) -> list[Standing]
     return standings
 
 
-def _steadied(rows: WeightedRows) -> WeightedRows:
-    """Clip the weights at the root of their number, and scale them down to a mean of 1.
-
-    They are never scaled up, so a policy that avoids the logged actions is judged by
-    the loss model and not by a few rows.
-    """
-    counts = rows.counted(np.ones(len(rows)))
-    weights = np.clip(rows.weights, -np.sqrt(counts.sum()), np.sqrt(counts.sum()))
-    mean_weight = np.average(weights, weights=rows.scaled(counts))
-    return replace(rows, weights=weights / max(mean_weight, 1))
+def _clipped(rows: WeightedRows) -> WeightedRows:
+    """Clip the weights at the root of their number."""
+    limit = np.sqrt(rows.counted(np.ones(len(rows))).sum())
+    return replace(rows, weights=np.clip(rows.weights, -limit, limit))

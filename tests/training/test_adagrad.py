@@ -12,8 +12,6 @@ from sklearn.base import clone
 from skcrm import MaxEntClassifier, NormPOEMClassifier, POEMClassifier
 from skcrm._optim import batches
 from skcrm._optim.losses import LossSummary
-from skcrm._optim.minimisers import Stochastic
-from skcrm._optim.terms.counterfactual import Counterfactual
 from skcrm.exceptions import NoFeedbackWarning
 from tests.estimators.logs import LEARNERS, SPACES, make_log
 
@@ -51,22 +49,6 @@ def test_both_solvers_reach_the_same_policy(learner, space):
     stochastic = learner(solver="adagrad", random_state=0).fit(*log[:4])
     gaps = full.predict_proba(log.X) - stochastic.predict_proba(log.X)
     assert np.abs(gaps).mean() < 0.03
-
-
-def test_a_first_epoch_that_spoils_the_start_is_undone(monkeypatch):
-    log, run_epoch, spoilt = make_log(), Stochastic.run_epoch, []
-
-    def overshoot_once(self, state, objective, *rest):
-        run_epoch(self, state, objective, *rest)
-        if isinstance(objective.term, Counterfactual) and not spoilt:
-            spoilt.append(state.coef.copy())
-            state.coef *= -1e6
-
-    model = NormPOEMClassifier(solver="adagrad", penalty=None, random_state=0)
-    start = clone(model).set_params(max_iter=0).fit(*log[:4]).score(*log[:4])
-    monkeypatch.setattr(Stochastic, "run_epoch", overshoot_once)
-    assert model.fit(*log[:4]).score(*log[:4]) > start + 0.03
-    assert spoilt
 
 
 def test_a_sound_stream_that_fits_each_chunk_closely_does_not_warn():

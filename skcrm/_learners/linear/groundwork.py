@@ -53,7 +53,7 @@ class Groundwork:
             if len(used.columns) < len(problem.columns):
                 return Groundwork(used, random_state=rng).ridge
         folds = cross_fitting_folds(problem.whole, None, rng)
-        return cross_fit_ridge(problem, folds, self.logger)
+        return cross_fit_ridge(problem, folds)
 
     @cached_property
     def loss_table(self) -> LossTable:

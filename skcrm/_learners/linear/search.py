@@ -43,7 +43,7 @@ def lay_groundwork(
     work, settings = Groundwork(problem), None
     if like is not None:
         work.logger, settings = like.logger, like.ridge.settings
-    work.ridge = cross_fit_ridge(problem, folds, work.logger, settings)
+    work.ridge = cross_fit_ridge(problem, folds, settings)
     return work
 
 

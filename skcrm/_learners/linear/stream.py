@@ -52,7 +52,7 @@ class Stream:
         state["low"] = np.minimum(state["low"], problem.geometry.low)
         state["high"] = np.maximum(state["high"], problem.geometry.high)
         self.units = self._measure_columns()
-        self._follow_columns(old_units)
+        self._rescale_grown_columns(old_units)
 
     @staticmethod
     def begin(problem: Problem, random_state: Seed) -> dict[str, Any]:
@@ -157,7 +157,7 @@ class Stream:
         size = np.where(differ(low, high, self._problem.dtype), high - low, abs(high))
         return np.where(size > 0, size, 1)[:, None]
 
-    def _follow_columns(self, old_units: Array) -> None:
+    def _rescale_grown_columns(self, old_units: Array) -> None:
         """Keep what was learned on a narrow range from being stretched over a wide."""
         state, share = self._state, self._problem.mass / self.mass
         centre, grown = state["centre"], np.flatnonzero(self.units > old_units)
