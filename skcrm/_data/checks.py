@@ -3,6 +3,7 @@
 `first_row` is the position of the given rows in a log that is checked in chunks.
 """
 
+import warnings
 from numbers import Real
 from typing import Any
 
@@ -47,6 +48,7 @@ def check_actions(actions: Any, first_row: int = 0, name: str = "actions") -> Ar
 def check_losses(losses: Any, first_row: int = 0) -> Array:
     """Return finite losses as a new float64 vector."""
     values = _as_numbers(losses, first_row, "losses")
+    _warn_if_wrapped(np.asarray(losses))
     remedy = "Fill in the loss that followed, or remove the row."
     _refuse(~np.isfinite(values), values, first_row, "losses", "must be finite", remedy)
     return values
@@ -102,6 +104,19 @@ def check_same_length(**lengths: int) -> None:
             f"Found inconsistent numbers of samples: {found}. "
             "Pass one entry for each logged decision, in the same order."
         )
+
+
+def _warn_if_wrapped(losses: Array) -> None:
+    """Negated small counts are zeros, and values near an unsigned type's top."""
+    if losses.dtype.kind == "u" and losses.any():
+        least = losses[losses > 0].min()
+        if least > np.iinfo(losses.dtype).max // 2:
+            warnings.warn(
+                f"losses are of type {losses.dtype}, and each is 0 or {least} and up. "
+                "An unsigned integer cannot be negative: negating it makes it wrap "
+                "around. If these are negated rewards, pass -rewards.astype(float).",
+                stacklevel=5,
+            )
 
 
 def _as_action_array(actions: Any, name: str) -> Array:

@@ -14,7 +14,7 @@ from skcrm._data.checks import (
     check_row_weight,
     check_same_length,
 )
-from skcrm._data.indexing import row_key
+from skcrm._data.indexing import index_of, row_key, warn_if_misaligned
 
 _COLUMNS = ("actions", "losses", "propensities", "row_weight")
 
@@ -56,6 +56,9 @@ class Feedback:
 
     # Pickles name the public path, so that they outlive a move of this file.
     __module__ = "skcrm"
+    # The index of pandas columns, to be checked against that of X. It is no column,
+    # so it stays out of vars() and of pickles.
+    __slots__ = ("__dict__", "__weakref__", "_row_labels")
 
     actions: Array
     losses: Array
@@ -73,6 +76,7 @@ class Feedback:
                     "A uniform logger is never assumed; if yours was one, pass 1 over "
                     "the number of actions as every propensity."
                 )
+        self._keep_index(**dict(zip(_COLUMNS, columns, strict=True)))
         if any(map(chunks.is_chunked, columns)):
             columns = _check_chunked(columns)
         else:
@@ -86,6 +90,19 @@ class Feedback:
         """The number of rows, as a tuple."""
         return (len(self),)
 
+    @property
+    def row_losses(self) -> Array:
+        """One loss per row, however the log holds them."""
+        return self.losses
+
+    @property
+    def is_certain(self) -> Array:
+        """Where the logger had no choice."""
+        return self.propensities == 1
+
+    def _keep_index(self, **columns: Any) -> None:
+        object.__setattr__(self, "_row_labels", warn_if_misaligned(**columns))
+
     def __len__(self) -> int:
         return len(self.losses)
 
@@ -95,6 +112,8 @@ class Feedback:
         subset.__setstate__(
             {k: None if v is None else v[rows] for k, v in vars(self).items()}
         )
+        if (labels := index_of(self)) is not None:
+            object.__setattr__(subset, "_row_labels", labels[rows])
         return subset
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -104,6 +123,9 @@ class Feedback:
             return np.zeros((len(self), 1, 1), dtype=dtype)
         # learning_curve gives the distinct values to partial_fit as its classes.
         return np.array(self.actions[:, None, None], dtype=dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for column in state.values():

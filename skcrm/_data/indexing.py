@@ -1,5 +1,6 @@
 """Counting and picking rows, whatever holds them."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,32 @@ def take_rows(X: Any, rows: Array) -> Any:
     if isinstance(X, list | tuple):
         return [X[row] for row in rows]
     return X[rows]
+
+
+def index_of(values: Any) -> Array | None:
+    """Return the row labels of a pandas object, or of feedback made from one."""
+    if hasattr(values, "iloc") and not hasattr(values, "__dask_graph__"):
+        return np.asarray(values.index)
+    return getattr(values, "_row_labels", None)
+
+
+def warn_if_misaligned(**columns: Any) -> Array | None:
+    """Warn if two indexes hold the same labels in another order. Return the first."""
+    found = [(name, index_of(values)) for name, values in columns.items()]
+    indexes = [(name, index) for name, index in found if index is not None]
+    for name, index in indexes[1:]:
+        first, labels = indexes[0]
+        if len(index) != len(labels) or np.array_equal(index, labels):
+            continue
+        if set(index.tolist()) == set(labels.tolist()):
+            warnings.warn(
+                f"The indexes of {first} and {name} hold the same labels in another "
+                "order, but rows are matched by position. Align them with .loc or "
+                "sort_index(), or pass arrays if their order is right.",
+                stacklevel=4,
+            )
+            break
+    return indexes[0][1] if indexes else None
 
 
 def row_key(key: Any) -> slice | Array:

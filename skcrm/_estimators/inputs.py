@@ -14,6 +14,7 @@ from skcrm._data import BanditLog, Candidates, Feedback, as_feedback, chunks
 from skcrm._data.blocks import Blocks, DaskBlocks, LocalBlocks
 from skcrm._data.candidates import features_of, with_features
 from skcrm._data.checks import check_actions, check_same_length, check_sample_weight
+from skcrm._data.indexing import warn_if_misaligned
 from skcrm._optim.block import Block
 from skcrm._spaces import ActionSpace, infer_space, space_named
 
@@ -73,7 +74,10 @@ def unpack_log(
         raise ValueError("y and actions= are the same argument. Pass only one of them.")
     y = y if actions is None else actions
     feedback = as_feedback(y, losses, propensities)
-    return X, y if feedback is None else feedback
+    if feedback is None:
+        return X, y
+    warn_if_misaligned(X=X, feedback=feedback)
+    return X, feedback
 
 
 def check_rows(
