@@ -1,6 +1,6 @@
 """Counterfactual risk minimisation for scikit-learn."""
 
-from skcrm._data import BanditLog, Candidates, Feedback
+from skcrm._data import BanditLog, Candidates, ContinuousFeedback, Feedback
 from skcrm._data.encoder import TableEncoder, make_table_encoder
 from skcrm._estimators.candidate_transformer import CandidateTransformer
 from skcrm._estimators.crm_cv import CRMClassifierCV
@@ -20,6 +20,7 @@ __all__ = [
     "CRMClassifierCV",
     "CandidateTransformer",
     "Candidates",
+    "ContinuousFeedback",
     "DRPOEMClassifier",
     "Feedback",
     "MaxEntClassifier",

@@ -6,6 +6,7 @@ A space knows nothing of features or of how losses are weighed.
 from typing import Any
 
 from skcrm._spaces.base import ActionSpace
+from skcrm._spaces.continuous import Continuous
 from skcrm._spaces.discrete import DiscreteSpace, LossTable
 from skcrm._spaces.distribution import Distribution
 from skcrm._spaces.multiclass import Binary, Multiclass
@@ -16,6 +17,7 @@ __all__ = [
     "SPACES",
     "ActionSpace",
     "Binary",
+    "Continuous",
     "DiscreteSpace",
     "Distribution",
     "LossTable",
@@ -27,7 +29,7 @@ __all__ = [
 ]
 
 #: The first that describes an input is its kind. A new kind goes at the front.
-SPACES: list[type[ActionSpace]] = [Ragged, Multilabel, Multiclass, Binary]
+SPACES: list[type[ActionSpace]] = [Continuous, Ragged, Multilabel, Multiclass, Binary]
 
 
 def infer_space(X: Any, y: Any, classes: Any = None) -> Any:

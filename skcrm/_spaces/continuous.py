@@ -1,0 +1,197 @@
+"""A number between two bounds, such as a price or a dose: a truncated normal."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, NoReturn, Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from skcrm._base.typing import Array
+from skcrm._data.continuous_feedback import ContinuousFeedback, check_amounts
+from skcrm._spaces.base import ActionSpace
+from skcrm._spaces.distribution import Distribution
+
+_ROOT_TWO_PI = np.sqrt(2 * np.pi)
+
+
+class LossCurves(NamedTuple):
+    """Each row's modelled loss at evenly spaced actions from its own start.
+
+    A curve is straight between those actions, and level beyond them.
+    """
+
+    starts: Array
+    step: float
+    table: Array
+
+    @property
+    def actions(self) -> Array:
+        """The action that each entry of the table belongs to."""
+        return self.starts[:, None] + self.step * np.arange(self.table.shape[1])
+
+    def at(self, actions: Array) -> Array:
+        """Return the losses of actions, which have a row for each curve."""
+        last = self.table.shape[1] - 1
+        steps = np.clip((actions - self.starts[:, None]) / self.step, 0, last)
+        cells = np.minimum(steps.astype(int), last - 1)
+        left, right = (np.take_along_axis(self.table, cells + i, 1) for i in (0, 1))
+        return left + (steps - cells) * (right - left)
+
+
+@dataclass
+class Continuous(ActionSpace):
+    """The score is the location of a normal density of fixed `scale`.
+
+    A location beyond a bound is moved onto it. The bounds may differ by row.
+    """
+
+    name = "continuous"
+    feedback_class = ContinuousFeedback
+    n_columns = 1
+
+    low: Any
+    high: Any
+    scale: float
+
+    @classmethod
+    def of(cls, X: Any, actions: Array, classes: Any = None) -> Self:
+        return cls.around(actions, actions.std())
+
+    @classmethod
+    def of_log(cls, actions: Array, densities: Array) -> Self:
+        """Return the logged range, with a scale that suits the logger's own spread."""
+        # The deviation of the normal that has the logger's entropy in one context.
+        spread = np.exp(-np.log(densities).mean() - 0.5) / _ROOT_TWO_PI
+        return cls.around(actions, min(spread, actions.std()))
+
+    @classmethod
+    def around(cls, actions: Array, spread: float) -> Self:
+        """Return the range of some actions, with the scale of Silverman's rule."""
+        low, high = float(actions.min()), float(actions.max())
+        if low == high:
+            spread = 1e-3 * (abs(low) or 1)
+            low, high = low - spread, high + spread
+        return cls(low, high, float(1.06 * spread * len(actions) ** -0.2))
+
+    @classmethod
+    def restore(cls, X: Any, classes: Array) -> NoReturn:
+        raise ValueError("A classifier has no continuous actions. Use CRMRegressor.")
+
+    def check_actions(self, actions: Any) -> Array:
+        return check_amounts(actions)
+
+    def log_likelihood(self, scores: Array, codes: Array) -> tuple[Array, Array]:
+        policy = self.distribution(scores)
+        z, ends = policy.standardise(codes), policy.ends
+        mass = ndtr(ends[1]) - ndtr(ends[0])
+        logarithms = -(z**2) / 2 - np.log(_ROOT_TWO_PI * self.scale * mass)
+        logarithms[(codes < self.low) | (codes > self.high)] = -np.inf
+        gradient = (z + (_normal(ends[1]) - _normal(ends[0])) / mass) / self.scale
+        return logarithms, (gradient * (policy.locations == scores[:, 0]))[:, None]
+
+    def distribution(self, scores: Array) -> "TruncatedNormal":
+        return TruncatedNormal(self, np.clip(scores[:, 0], self.low, self.high))
+
+    def point_mass(self, actions: Array) -> "PointMass":
+        return PointMass(self, check_amounts(actions, "The policy's actions"))
+
+
+@dataclass(eq=False)
+class TruncatedNormal(Distribution):
+    """A normal within the bounds, mixed with a uniform draw of chance `epsilon`."""
+
+    space: Continuous
+    locations: Array
+    epsilon: float = 0.0
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        """The bounds, in deviations from each location."""
+        return self.standardise(self.space.low), self.standardise(self.space.high)
+
+    def standardise(self, actions: Array) -> Array:
+        """Return actions in deviations from their locations. Rows are the last axis."""
+        return (actions - self.locations) / self.space.scale
+
+    def prob(self, actions: Array) -> Array:
+        space, scores = self.space, self.locations[:, None]
+        normal = np.exp(space.log_likelihood(scores, actions)[0])
+        is_inside = (actions >= space.low) & (actions <= space.high)
+        uniform = is_inside / (space.high - space.low)
+        return (1 - self.epsilon) * normal + self.epsilon * uniform
+
+    def sample(self, rng: np.random.RandomState) -> Array:
+        space, (first, last) = self.space, map(ndtr, self.ends)
+        shares, coins = rng.random_sample((2, len(self.locations)))
+        normal = self.locations + space.scale * ndtri(first + shares * (last - first))
+        uniform = space.low + shares * (space.high - space.low)
+        # The draws lie within the bounds, but for rounding.
+        actions = np.where(coins < self.epsilon, uniform, normal)
+        return np.clip(actions, space.low, space.high)
+
+    def mode(self) -> Array:
+        return self.locations
+
+    def explore(self, epsilon: float) -> "TruncatedNormal":
+        return replace(self, epsilon=1 - (1 - self.epsilon) * (1 - epsilon))
+
+    def expect(self, modelled: LossCurves) -> Array:
+        # A curve is a sum of ramps, and a ramp the difference of two hinges.
+        ramps = -np.diff(self._mean_excess(modelled.actions.T), axis=0) / modelled.step
+        return modelled.table[:, 0] + (ramps.T * np.diff(modelled.table)).sum(axis=1)
+
+    def _mean_excess(self, thresholds: Array) -> Array:
+        """Return the mean of ``max(action − threshold, 0)``."""
+        space, (first, last) = self.space, self.ends
+        inside = np.clip(thresholds, space.low, space.high)
+        z = self.standardise(inside)
+        excess = space.scale * (_normal(z) - _normal(last))
+        excess += (self.locations - thresholds) * (ndtr(last) - ndtr(z))
+        excess *= (1 - self.epsilon) / (ndtr(last) - ndtr(first))
+        if self.epsilon:
+            above = (space.high - inside) / (space.high - space.low)
+            excess += self.epsilon * above * ((space.high + inside) / 2 - thresholds)
+        return excess
+
+
+@dataclass(eq=False)
+class PointMass(Distribution):
+    """One action for each row. It has no density, so a log judges it `smoothed`."""
+
+    space: Continuous
+    actions: Array
+
+    def prob(self, actions: Array) -> NoReturn:
+        raise ValueError(
+            "A deterministic choice of a continuous action has no density, with or "
+            "without epsilon. Use a CRMRegressor's own distribution, without greedy."
+        )
+
+    def sample(self, rng: np.random.RandomState) -> Array:
+        return self.actions
+
+    def mode(self) -> Array:
+        return self.actions
+
+    def explore(self, epsilon: float) -> Self:
+        return self
+
+    def expect(self, modelled: LossCurves) -> Array:
+        return modelled.at(self.actions[:, None])[:, 0]
+
+    def smoothed(self, logged: Continuous) -> TruncatedNormal:
+        """Return a normal kernel of that space's scale, truncated to its range.
+
+        An action well beyond the range keeps its whole kernel. Its weight then goes
+        missing and is reported, where truncation would judge another action for it.
+        """
+        nearest = np.clip(self.actions, logged.low, logged.high)
+        is_beyond = np.abs(self.actions - nearest) > logged.scale / 4
+        low = np.where(is_beyond, -np.inf, logged.low)
+        high = np.where(is_beyond, np.inf, logged.high)
+        locations = np.where(is_beyond, self.actions, nearest)
+        return TruncatedNormal(Continuous(low, high, logged.scale), locations)
+
+
+def _normal(z: Array) -> Array:
+    return np.exp(-(z**2) / 2) / _ROOT_TWO_PI
