@@ -51,6 +51,15 @@ def thread_map(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator
             yield from pool.map(function, items)
 
 
-@cache
+def one_openmp_thread() -> Any:
+    """Return a context in which the calling thread starts no OpenMP threads."""
+    return _libraries("openmp").limit(limits=1)
+
+
 def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+    return _libraries("blas")
+
+
+@cache
+def _libraries(user_api: str) -> Any:
+    return ThreadpoolController().select(user_api=user_api)

@@ -57,9 +57,18 @@ class Ridge:
 
 
 def cross_fit_ridge(
-    problem: Problem, folds: Array, settings: RidgeSettings | None = None
+    problem: Problem,
+    folds: Array | list[tuple[Array, Array]],
+    settings: RidgeSettings | None = None,
 ) -> Ridge:
-    """Fit the model, by default with the settings that predict held-out folds best."""
+    """Fit the model, by default with the settings that predict held-out folds best.
+
+    `folds` is each row's fold, or a list of training and test rows. The table's
+    entries are 0 for rows that are never held out.
+    """
+    if not isinstance(folds, list):
+        masks = (folds == fold for fold in np.unique(folds))
+        folds = [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
     validation = _Validation(problem, folds)
     if settings is not None:
         return validation.refit(validation.run(settings, None))
@@ -93,7 +102,7 @@ class _Trial(NamedTuple):
 class _Validation:
     """Fits to the folds of a problem."""
 
-    def __init__(self, problem: Problem, folds: Array) -> None:
+    def __init__(self, problem: Problem, splits: list[tuple[Array, Array]]) -> None:
         # One far value would decide a squared error.
         whole = problem.geometry.clip(problem.whole)
         indicators = whole.space.indicators(whole.codes)
@@ -106,17 +115,17 @@ class _Validation:
         self.curvature = squares / problem.mass + 1 / problem.n_rows
         self.folds = [
             (
-                LocalBlocks(self.block.take(np.flatnonzero(folds != fold))),
-                self.block.take(np.flatnonzero(folds == fold)),
-                whole.space.take(np.flatnonzero(folds == fold))[1],
+                LocalBlocks(self.block.take(train)),
+                self.block.take(test),
+                whole.space.take(test)[1],
             )
-            for fold in np.unique(folds)
+            for train, test in splits
         ]
 
     def run(self, settings: RidgeSettings, previous: _Trial | None) -> _Trial:
         zeros = np.zeros((len(self.problem.columns) + 1, len(self.curvature)))
         starts = [zeros] * len(self.folds) if previous is None else previous.coefs
-        scores, coefs = np.empty(self.block.values.shape), []
+        scores, coefs = np.zeros(self.block.values.shape), []
         for (train, test, entries), start in zip(self.folds, starts, strict=True):
             coefs.append(self._fit(train, settings, start))
             scores[entries] = linear_scores(test, coefs[-1])

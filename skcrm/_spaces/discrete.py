@@ -44,6 +44,9 @@ class DiscreteSpace(ActionSpace):
     log-likelihood is ``indicators − probabilities``.
     """
 
+    #: The length of `classes` if those are the actions of every row, and else 0.
+    n_listed = 0
+
     @abstractmethod
     def decode(self, codes: Array) -> Array:
         """Return the actions that the codes stand for."""
@@ -104,6 +107,23 @@ class DiscreteSpace(ActionSpace):
         if sparse.issparse(features):
             return sparse.hstack([features, sparse.csr_array(indicators)], format="csr")
         return np.hstack([features, indicators])
+
+    def from_listed(self, losses: Array) -> LossTable:
+        """Return the modelled losses that have a column for each listed action."""
+        return LossTable(np.zeros(len(losses)), losses)
+
+    def loss_table(self, modelled: LossTable) -> Array:
+        """Return what `predict_loss` gives."""
+        losses = self.per_entry(modelled.baseline) + modelled.effects
+        return self.to_table(losses, np.inf)
+
+    def mistakes(self, probabilities: Array) -> LossTable:
+        """Return the number of wrong choices, given the chances of the right action."""
+        return LossTable(self.row_sums(probabilities), -probabilities)
+
+    def row_means(self, features: Matrix) -> Matrix:
+        """Return the features of each row of the log, whatever its action."""
+        return features
 
     def expectation_gradient(self, probabilities: Array, values: Array) -> Array:
         """Return the gradient of ``row_sums(probabilities · values)`` in the scores."""

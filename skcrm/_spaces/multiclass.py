@@ -29,7 +29,7 @@ class Multiclass(DiscreteSpace):
 
     def __init__(self, classes: Array, n_known: int | None = None) -> None:
         self.classes = classes
-        self.n_columns = len(classes)
+        self.n_columns = self.n_listed = len(classes)
         self.n_known = n_known or len(classes)
 
     @classmethod
@@ -163,6 +163,7 @@ class Binary(Multilabel):
 
     name = "binary"
     n_references = 1
+    n_listed = 2
 
     def __init__(self, classes: Array) -> None:
         super().__init__(1)
@@ -180,6 +181,12 @@ class Binary(Multilabel):
 
     def log_probability_table(self, scores: Array) -> Array:
         return self.log_probabilities(np.hstack([-scores, scores]))
+
+    def from_listed(self, losses: Array) -> LossTable:
+        return LossTable(losses[:, 0], losses[:, 1:] - losses[:, :1])
+
+    def loss_table(self, modelled: LossTable) -> Array:
+        return modelled.baseline[:, None] + modelled.effects * [0, 1]
 
     def profile(self, codes: Array) -> Array:
         return codes

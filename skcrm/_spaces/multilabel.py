@@ -140,6 +140,12 @@ class Multilabel(DiscreteSpace):
             expansions.append((centre - self.row_sums(reference * effects), effects))
         return LossTable(*(np.mean(p, axis=0) for p in zip(*expansions, strict=True)))
 
+    def loss_table(self, modelled: LossTable) -> Array:
+        return modelled.effects
+
+    def mistakes(self, probabilities: Array) -> LossTable:
+        return LossTable(self.row_sums(probabilities), 1 - 2 * probabilities)
+
     def count_actions(self, actions: Array, mass: Array) -> ActionCounts:
         is_set = actions != 0
         sets, codes = np.unique(is_set, axis=0, return_inverse=True)

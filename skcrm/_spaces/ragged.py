@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from skcrm._base.typing import Array, Matrix
 from skcrm._data.candidates import Candidates, ranges, starts_of
@@ -104,6 +105,12 @@ class Ragged(DiscreteSpace):
     def row_sums(self, entries: Array) -> Array:
         flat = entries.ravel()
         return np.add.reduceat(flat, self.starts * entries.shape[1])
+
+    def row_means(self, features: Matrix) -> Matrix:
+        shares = self.uniform()[:, 0].astype(features.dtype)
+        return (
+            sparse.csr_array((shares, (self.rows, np.arange(len(shares))))) @ features
+        )
 
     def per_entry(self, row_values: Array) -> Array:
         return np.repeat(row_values, self.counts)[:, None]
