@@ -10,13 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from skcrm import CRMClassifierCV, sample_actions
+from skcrm import CRMClassifierCV, make_table_encoder, sample_actions
 from skcrm.evaluation import check_log, compare
 from skcrm.io import read_table
 
@@ -49,11 +46,7 @@ with tempfile.TemporaryDirectory() as folder:
 
 print(check_log(X, feedback))
 
-encoder = make_column_transformer(
-    (OneHotEncoder(handle_unknown="warn"), ["town"]),
-    (make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()), ["age"]),
-)
-model = make_pipeline(encoder, CRMClassifierCV(random_state=0))
+model = make_pipeline(make_table_encoder(), CRMClassifierCV(random_state=0))
 X_train, X_test, train, test = train_test_split(X, feedback, random_state=0)
 model.fit(X_train, train)
 print(compare(model, X_test, test))

@@ -1,16 +1,21 @@
 """Rows that each have their own actions."""
 
+import warnings
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse as sp
 from sklearn.utils import check_array
 
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array, Matrix
 from skcrm._data.checks import check_same_length
 from skcrm._data.chunks import refuse_lazy
+from skcrm._data.crossing import cross, side_by_side
 from skcrm._data.indexing import row_key, take_rows
+from skcrm._data.numeric_frames import naming_columns, warn_of_categories
+
+_LARGE_BYTES = 10**9
 
 
 class Candidates:
@@ -26,6 +31,7 @@ class Candidates:
 (n_candidates, n_features)
         The features of all candidates, stacked row after row. What all candidates
         of a row share cancels: cross it with the action, as `from_context` does.
+        A linear learner needs a `CandidateTransformer` for a frame's text and gaps.
     counts : array-like of shape (n_rows,)
         How many candidates each row has.
     positions : array-like of shape (n_candidates,), default=None
@@ -61,7 +67,7 @@ class Candidates:
     ) -> None:
         refuse_lazy(features, "features")
         check_number("width", width, 1, integer=True, options=[None])
-        if sparse.issparse(features):
+        if sp.issparse(features):
             features = features.tocsr()
         elif not hasattr(features, "columns"):
             features = np.asarray(features)
@@ -77,7 +83,12 @@ class Candidates:
 
     @classmethod
     def from_context(
-        cls, X: Any, action_features: Any = None, available: Any = None
+        cls,
+        X: Any,
+        action_features: Any = None,
+        available: Any = None,
+        *,
+        sparse: bool = False,
     ) -> "Candidates":
         """Cross each row's context with each action's features.
 
@@ -95,11 +106,13 @@ class Candidates:
             column of `available` is an action known only by its number.
         available : array-like of bool of shape (n_rows, n_actions), default=None
             Which actions each row offers. By default all.
+        sparse : bool, default=False
+            Whether to give sparse features in any case, as suits one-hot inputs.
 
         Returns
         -------
         Candidates
-            Sparse if an input is sparse or there are no `action_features`.
+            Sparse on request, with a sparse input, or with no `action_features`.
         """
         X = _check_numbers(X, "X")
         if action_features is not None:
@@ -111,21 +124,55 @@ class Candidates:
                 )
         elif available is not None:
             n_actions = np.atleast_1d(available).shape[-1]
-            action_features = sparse.identity(n_actions, dtype=X.dtype, format="csr")
+            action_features = sp.identity(n_actions, dtype=X.dtype, format="csr")
         else:
             raise ValueError(
                 "Pass action_features or available, to say which actions exist."
             )
         shape = (X.shape[0], action_features.shape[-2])
         available = _check_available(available, shape)
+        counts = _check_counts(available.sum(axis=1), available.sum())
         rows, positions = np.nonzero(available)
+        if sparse:
+            X = sp.csr_array(X)
+            if action_features.ndim == 2:
+                action_features = sp.csr_array(action_features)
+        _warn_if_large(len(rows), X, action_features)
         if action_features.ndim == 3:
             check_same_length(X=X.shape[0], action_features=len(action_features))
             offered = action_features[rows, positions]
         else:
             offered = action_features[positions]
-        features = _cross(X[rows], offered)
-        return cls(features, available.sum(axis=1), positions=positions, width=shape[1])
+        features = side_by_side(cross(X[rows], offered), offered)
+        return cls(features, counts, positions=positions, width=shape[1])
+
+    def argmax(self, scores: Any) -> Array:
+        """Return the position of each row's best candidate.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n_candidates,)
+            A score for each stacked candidate, such as a click model's prediction.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Actions, as `FixedPolicy` takes them. Of tied candidates, the first wins.
+        """
+        scores = np.asarray(scores, dtype=np.float64)
+        n_candidates = len(self.positions)
+        if scores.shape not in [(n_candidates,), (n_candidates, 1)]:
+            raise ValueError(
+                f"scores must have one number for each of the {n_candidates} stacked "
+                f"candidates; got shape {scores.shape}. Of a classifier's "
+                "predict_proba, pass one column."
+            )
+        scores, starts = scores.ravel(), starts_of(self.counts)
+        if np.isnan(scores).any():
+            raise ValueError(f"scores has NaN at {np.isnan(scores).argmax()}.")
+        highest = np.maximum.reduceat(scores, starts).repeat(self.counts)
+        best = np.flatnonzero(scores == highest)
+        return self.positions[best[best.searchsorted(starts)]]
 
     def with_features(self, features: Any) -> "Candidates":
         """Return the same candidates with other features.
@@ -194,35 +241,31 @@ def ranges(starts: Array | int, counts: Array) -> Array:
     return np.arange(counts.sum()) + np.repeat(starts - starts_of(counts), counts)
 
 
-def _cross(context: Matrix, action: Matrix) -> Matrix:
-    """Return ``[context ⊗ action, action]`` row by row."""
-    n, width = action.shape
-    if not (sparse.issparse(context) or sparse.issparse(action)):
-        products = context[:, :, None] * action[:, None, :]
-        return np.hstack([products.reshape(n, -1), action])
-    context, action = sparse.coo_array(context), sparse.csr_array(action)
-    partners = action[context.row].tocoo()
-    n_columns = context.shape[1] * width
-    # scikit-learn's trees take only 32-bit indices.
-    index = np.int32 if max(n_columns, partners.nnz) < 2**31 else np.int64
-    rows = context.row[partners.row].astype(index)
-    columns = context.col[partners.row].astype(index) * width + partners.col.astype(
-        index
-    )
-    values = context.data[partners.row] * partners.data
-    products = sparse.csr_array((values, (rows, columns)), shape=(n, n_columns))
-    return sparse.hstack([products, action], format="csr")
+def _warn_if_large(n_candidates: int, X: Matrix, action_features: Matrix) -> None:
+    if sp.issparse(X) or sp.issparse(action_features):
+        return
+    n_cells = n_candidates * (X.shape[1] + 1) * action_features.shape[-1]
+    n_bytes = n_cells * np.result_type(X, action_features).itemsize
+    if n_bytes > _LARGE_BYTES:
+        warnings.warn(
+            f"The crossed features will take {n_bytes / 1e9:.1f} GB. If the inputs are "
+            "mostly zeros, as one-hot columns are, pass sparse=True.",
+            stacklevel=3,
+        )
 
 
 def _check_numbers(values: Any, name: str) -> Matrix:
     refuse_lazy(values, name)
-    return check_array(
-        values,
-        accept_sparse="csr",
-        dtype=[np.float64, np.float32],
-        allow_nd=name == "action_features",
-        input_name=name,
-    )
+    with naming_columns(values, name):
+        numbers = check_array(
+            values,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            allow_nd=name == "action_features",
+            input_name=name,
+        )
+    warn_of_categories(values, name)
+    return numbers
 
 
 def _check_available(available: Any, shape: tuple[int, int]) -> Array:

@@ -12,6 +12,9 @@ from scipy import sparse
 
 from skcrm._base.typing import Array
 
+#: A propensity of 1, after a few roundings in float32.
+MAX_PROPENSITY = 1 + 1e-6
+
 
 def check_actions(actions: Any, first_row: int = 0, name: str = "actions") -> Array:
     """Return a vector of numbers or strings, or a 0/1 matrix, as a new array."""
@@ -57,11 +60,11 @@ def check_losses(losses: Any, first_row: int = 0) -> Array:
 def check_propensities(propensities: Any, first_row: int = 0) -> Array:
     """Return probabilities in (0, 1] as a new float64 vector."""
     values = _as_numbers(propensities, first_row, "propensities")
-    bad = ~((values > 0) & (values <= 1))
+    bad = ~((values > 0) & (values <= MAX_PROPENSITY))
     if bad.any():
         remedy = propensity_remedy(values[bad.argmax()])
         _refuse(bad, values, first_row, "propensities", "must be in (0, 1]", remedy)
-    return values
+    return np.minimum(values, 1, out=values)
 
 
 def propensity_remedy(value: float) -> str:
@@ -122,6 +125,8 @@ def _warn_if_wrapped(losses: Array) -> None:
 def _as_action_array(actions: Any, name: str) -> Array:
     if sparse.issparse(actions):
         return actions.toarray()
+    if str(getattr(actions, "dtype", "")).startswith(("category", "interval")):
+        return _name_categories(np.array(actions))
     try:
         values = np.array(_unmask(actions))
     except ValueError as error:
@@ -135,6 +140,16 @@ def _as_action_array(actions: Any, name: str) -> Array:
         if not all(isinstance(value, str) for value in boxed.flat):
             return boxed
     return values
+
+
+def _name_categories(values: Array) -> Array:
+    """Return categories as strings, unless they are whole numbers. Gaps stay gaps."""
+    if values.dtype.kind in "biu":
+        return values
+    if values.dtype.kind == "f" and not (values[np.isfinite(values)] % 1).any():
+        return values
+    names = np.array([str(value) for value in values], dtype=object)
+    return np.where(values == values, names, np.array(None))
 
 
 def _unmask(column: Any) -> Any:

@@ -28,6 +28,13 @@ def refuse_lazy(values: Any, name: str) -> None:
         )
 
 
+def refuse_frames(**columns: Any) -> None:
+    """Refuse the Dask collections that are not arrays."""
+    for name, column in columns.items():
+        if not is_chunked(column):
+            refuse_lazy(column, name)
+
+
 def align_chunks(arrays: Sequence[Any]) -> list[Any]:
     """Cut all arrays into whole rows, at the same places as the first Dask array.
 

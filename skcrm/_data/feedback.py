@@ -14,6 +14,7 @@ from skcrm._data.checks import (
     check_row_weight,
     check_same_length,
 )
+from skcrm._data.design import logged_propensities
 from skcrm._data.indexing import index_of, row_key, warn_if_misaligned
 
 _COLUMNS = ("actions", "losses", "propensities", "row_weight")
@@ -30,11 +31,14 @@ class Feedback:
     ----------
     actions : array-like of shape (n_rows,) or (n_rows, n_labels)
         Numbers or strings, positions among a row's `Candidates`, or a 0/1 matrix
-        for multilabel actions.
+        for multilabel actions. Categories that are fractions or intervals become
+        strings.
     losses : array-like of shape (n_rows,)
         Any real numbers; lower is better. Negate a reward.
-    propensities : array-like of shape (n_rows,)
-        The probability, in (0, 1], with which the logged action was chosen.
+    propensities : array-like of shape (n_rows,), float, mapping or data frame
+        The probability, in (0, 1], with which the logged action was chosen. If the
+        design fixes it, pass one number, a mapping from action to number, or a frame
+        with a column for each action.
     row_weight : array-like of shape (n_rows,), default=None
         For a down-sampled log, 1 over the chance that the row was kept. It enters
         variances squared, unlike `sample_weight`, which means repeated rows.
@@ -74,9 +78,11 @@ class Feedback:
                 raise ValueError(
                     f"{name} is missing: a log needs actions, losses and propensities. "
                     "A uniform logger is never assumed; if yours was one, pass 1 over "
-                    "the number of actions as every propensity."
+                    "the number of actions as the propensities."
                 )
+        chunks.refuse_frames(**dict(zip(_COLUMNS, columns, strict=True)))
         self._keep_index(**dict(zip(_COLUMNS, columns, strict=True)))
+        columns[2] = logged_propensities(propensities, actions)
         if any(map(chunks.is_chunked, columns)):
             columns = _check_chunked(columns)
         else:

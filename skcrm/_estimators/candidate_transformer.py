@@ -2,10 +2,18 @@
 
 from typing import Any, Self
 
+import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from skcrm._data import Candidates
+from skcrm._base.typing import Matrix
+from skcrm._data import Candidates, crossing
+from skcrm._data.candidates import starts_of
+
+# Up to this many products of dense columns are dense too.
+_DENSE = 50
 
 
 class CandidateTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -14,12 +22,18 @@ class CandidateTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_key
     Parameters
     ----------
     transformer : transformer
-        Any unsupervised scikit-learn step. It sees one row a candidate, and no `y`.
+        Any unsupervised scikit-learn step. It sees one row per candidate, and no `y`.
+    cross : bool, default=False
+        Whether to add the products of the transformed columns that all of a row's
+        candidates share, such as the user's, with the other columns. Without them, a
+        linear policy ranks the candidates alike for every user.
 
     Attributes
     ----------
     transformer_ : transformer
         The fitted clone.
+    shared_ : ndarray of bool
+        With `cross`, which of the transformed columns were shared in `fit`.
 
     Examples
     --------
@@ -33,8 +47,11 @@ class CandidateTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_key
     # Pickles name the public path, so that they outlive a move of this file.
     __module__ = "skcrm"
 
-    def __init__(self, transformer: Any) -> None:
+    cross = False  # For models that were saved before the argument existed.
+
+    def __init__(self, transformer: Any, *, cross: bool = False) -> None:
         self.transformer = transformer
+        self.cross = cross
 
     def fit(self, X: Candidates, y: Any = None) -> Self:
         """Fit a clone of the transformer to the stacked features.
@@ -52,6 +69,12 @@ class CandidateTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_key
             The fitted transformer.
         """
         self.transformer_ = clone(self.transformer).fit(_features(X))
+        if self.cross:
+            features = _as_matrix(self.transformer_.transform(X.features))
+            first_rows = starts_of(X.counts).repeat(X.counts)
+            self.shared_ = crossing.shared_columns(features, first_rows)
+            # One-hot columns give many products, of which few ever occur.
+            self._products = np.unique(self._all_products(features).indices)
         return self
 
     def transform(self, X: Candidates) -> Candidates:
@@ -69,7 +92,18 @@ class CandidateTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_key
         """
         check_is_fitted(self)
         features = self.transformer_.transform(_features(X))
+        if self.cross:
+            features = _as_matrix(features)
+            products = self._all_products(features)[:, self._products]
+            is_small = not sparse.issparse(features) and products.shape[1] <= _DENSE
+            features = crossing.side_by_side(
+                features, products.toarray() if is_small else products
+            )
         return X.with_features(features)
+
+    def _all_products(self, features: Matrix) -> Matrix:
+        features = sparse.csr_array(features)
+        return crossing.cross(features[:, self.shared_], features[:, ~self.shared_])
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Choose the container of the transformed features.
@@ -88,6 +122,12 @@ class CandidateTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_key
             if step is not None:
                 step.set_output(transform=transform)
         return self
+
+
+def _as_matrix(features: Any) -> Matrix:
+    return check_array(
+        features, accept_sparse="csr", input_name="the features to cross"
+    )
 
 
 def _features(X: Any) -> Any:

@@ -75,8 +75,8 @@ _LOG = """X : array-like, sparse matrix, Candidates or BanditLog
             The logged actions, or all the feedback.
         losses : array-like of shape (n_rows,), default=None
             The losses that followed; lower is better.
-        propensities : array-like of shape (n_rows,), default=None
-            The probability with which each action was chosen.
+        propensities : array-like of shape (n_rows,), float or mapping, default=None
+            The probability with which each action was chosen, as in `Feedback`.
         actions : array-like, default=None
             Another name for `y`, in direct calls.
         sample_weight : array-like of shape (n_rows,), default=None

@@ -15,6 +15,7 @@ from skcrm._data.blocks import Blocks, DaskBlocks, LocalBlocks
 from skcrm._data.candidates import features_of, with_features
 from skcrm._data.checks import check_actions, check_same_length, check_sample_weight
 from skcrm._data.indexing import warn_if_misaligned
+from skcrm._data.numeric_frames import naming_columns, warn_of_categories
 from skcrm._optim.block import Block
 from skcrm._spaces import ActionSpace, infer_space, space_named
 
@@ -24,7 +25,10 @@ _FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.fl
 def check_contexts(estimator: Any, X: Any, *, reset: bool) -> Any:
     """Return `X` as floats, and record or check the estimator's feature names."""
     chunks.refuse_lazy(X, "X")
-    features = validate_data(estimator, features_of(X), reset=reset, **_FEATURES)
+    with naming_columns(features_of(X), "X"):
+        features = validate_data(estimator, features_of(X), reset=reset, **_FEATURES)
+    if reset:
+        warn_of_categories(features_of(X), "X")
     return with_features(X, features)
 
 

@@ -87,6 +87,8 @@ class PolicyMixin:
         X: Any,
         *,
         epsilon: float = 0.0,
+        greedy: bool = False,
+        available: Any = None,
         random_state: Seed | np.random.Generator = None,
     ) -> tuple[Array, Array]:
         """Draw an action for each row, with the propensity to log beside it.
@@ -97,6 +99,11 @@ class PolicyMixin:
             The contexts.
         epsilon : float, default=0.0
             The chance of a uniform draw, label by label for multilabel actions.
+        greedy : bool, default=False
+            Whether to explore around `predict`, and not around `predict_proba`.
+        available : array-like of bool, data frame or list of str, default=None
+            The actions that may be taken, for all rows or for each: a mask, a frame
+            or their names. See `sample_actions`.
         random_state : int, RandomState, Generator or None, default=None
             Seeds the draws. The same integer repeats them, which makes the
             propensities false over several calls: when serving, leave it None.
@@ -108,7 +115,14 @@ class PolicyMixin:
         propensities : ndarray of shape (n_rows,)
             Their probabilities, exploration included.
         """
-        return sample_actions(self, X, epsilon=epsilon, random_state=random_state)
+        return sample_actions(
+            self,
+            X,
+            epsilon=epsilon,
+            greedy=greedy,
+            available=available,
+            random_state=random_state,
+        )
 
     def __skcrm_distribution__(self, X: Any) -> Distribution:
         return self._read_scores(lambda space, scores: space.distribution(scores), X)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from skcrm._base.typing import Array, Matrix
+from skcrm._spaces.available import check_available
 from skcrm._spaces.base import ActionSpace
 from skcrm._spaces.distribution import Distribution
 
@@ -158,6 +159,16 @@ class DiscreteSpace(ActionSpace):
         """Lay entries out as `predict_proba` does."""
         return entries
 
+    def restrict(self, table: Array, allowed: Array, otherwise: Array) -> Array:
+        """Return a table of probabilities, given that an allowed action is taken."""
+        kept = table * allowed
+        kept = np.where(kept.any(axis=1, keepdims=True), kept, otherwise * allowed)
+        if not (has_action := kept.any(axis=1)).all():
+            raise ValueError(
+                f"Row {has_action.argmin()} has no action available. Allow one."
+            )
+        return kept / kept.sum(axis=1, keepdims=True)
+
     def _normalised(self, probabilities: Array, first_row: int) -> "Marginals":
         totals = self.row_sums(probabilities)
         is_off = np.abs(totals - 1) > 1e-3
@@ -195,6 +206,18 @@ class Marginals(Distribution):
     def explore(self, epsilon: float) -> "Marginals":
         mixed = (1 - epsilon) * self.probabilities + epsilon * self.space.uniform()
         return Marginals(self.space, mixed)
+
+    def explore_within(
+        self, available: Any, epsilon: float, ranks: Distribution | None = None
+    ) -> Distribution:
+        space, table, uniform = self.space, self.table(), self.explore(1).table()
+        allowed = check_available(available, space.classes.tolist(), len(table))
+        otherwise = uniform = space.restrict(uniform, allowed, uniform)
+        if ranks is not None:
+            ranked = space.from_table(space.restrict(ranks.table(), allowed, uniform))
+            otherwise = ranked.greedy().table()
+        table = space.restrict(table, allowed, otherwise)
+        return space.from_table((1 - epsilon) * table + epsilon * uniform)
 
     def expect(self, modelled: LossTable) -> Array:
         return modelled.expected(self.space, self.probabilities)

@@ -48,6 +48,18 @@ class Distribution(ABC):
         actions = self.sample(rng)
         return actions, self.prob(actions)
 
+    def explore_within(
+        self, available: Any, epsilon: float, ranks: "Distribution | None" = None
+    ) -> "Distribution":
+        """Like `explore`, among the available actions only.
+
+        Where none of them has a chance, take the likeliest under `ranks`, or any.
+        """
+        raise ValueError(
+            "available= needs actions that can be listed. Leave out the candidates "
+            "that are not on offer, or set the learner's bounds."
+        )
+
     def greedy(self) -> "Distribution":
         """Return the distribution that always takes the most likely action."""
         return self.space.point_mass(self.mode())

@@ -103,6 +103,9 @@ class Multilabel(DiscreteSpace):
     def expectation_gradient(self, probabilities: Array, values: Array) -> Array:
         return probabilities * (1 - probabilities) * values
 
+    def restrict(self, table: Array, allowed: Array, otherwise: Array) -> Array:
+        return table * allowed
+
     def from_table(self, table: Array, first_row: int = 0) -> Marginals:
         return Marginals(Multilabel(table.shape[1]), np.minimum(table, 1))
 

@@ -40,6 +40,8 @@ def sample_actions(
     X: Any,
     *,
     epsilon: float = 0.0,
+    greedy: bool = False,
+    available: Any = None,
     random_state: Seed | np.random.Generator = None,
 ) -> tuple[Array, Array]:
     """Draw an action for each row, with the propensity to log beside it.
@@ -52,6 +54,12 @@ def sample_actions(
         The contexts.
     epsilon : float, default=0.0
         The chance of a uniform draw, label by label for multilabel actions.
+    greedy : bool, default=False
+        Whether to explore around `predict`, and not around `predict_proba`.
+    available : array-like of bool, data frame or list of str, default=None
+        The actions that may be taken, for all rows or for each: a mask laid out like
+        `predict_proba`, a frame with a column for each action, or their names. The
+        policy and the exploration both keep to them.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the draws. The same integer repeats them, which makes the
         propensities false over several calls: when serving, leave it None.
@@ -66,7 +74,13 @@ def sample_actions(
     check_number("epsilon", epsilon, 0, 1, brackets="[]")
     if isinstance(random_state, np.random.Generator):
         random_state = np.random.RandomState(random_state.bit_generator)
-    distribution = ModelPolicy(policy).offered(X).explore(epsilon)
+    distribution = ModelPolicy(policy, greedy).offered(X)
+    if available is None:
+        distribution = distribution.explore(epsilon)
+    else:
+        has_ranks = greedy and hasattr(policy, "predict_proba")
+        ranks = ModelPolicy(policy).offered(X) if has_ranks else None
+        distribution = distribution.explore_within(available, epsilon, ranks)
     actions, propensities = distribution.draw(check_random_state(random_state))
     if not propensities.all():
         raise ValueError(

@@ -50,7 +50,7 @@ def test_the_first_bad_row_is_named(name, value, message):
         ({"losses": ["1", "2", "3"]}, "must be numbers"),
         ({"losses": [1j, 0, 0]}, "must be numbers"),
         ({"losses": np.ma.array([1, 2, 3], mask=[0, 1, 0])}, "row 1"),
-        ({"propensities": 0.5}, "one number a row"),
+        ({"propensities": [[0.5, 0.5]] * 3}, "one number a row"),
         ({"row_weight": [1]}, "row_weight has 1 rows"),
         ({name: [] for name in GOOD}, "no rows"),
     ],
