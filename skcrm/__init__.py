@@ -8,6 +8,7 @@ from skcrm._estimators.dr_poem import DRPOEMClassifier
 from skcrm._estimators.grid import suggest_param_grid
 from skcrm._estimators.maxent import MaxEntClassifier
 from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
+from skcrm._estimators.stack import StackedPOEMClassifier
 from skcrm._simulation import BanditLogger
 from skcrm._spaces.serving import action_probability, sample_actions
 from skcrm.evaluation import make_counterfactual_scorer
@@ -26,6 +27,7 @@ __all__ = [
     "MaxEntClassifier",
     "NormPOEMClassifier",
     "POEMClassifier",
+    "StackedPOEMClassifier",
     "TableEncoder",
     "action_probability",
     "make_counterfactual_scorer",

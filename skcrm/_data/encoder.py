@@ -90,7 +90,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             The fitted encoder.
         """
         check_number("max_categories", self.max_categories, 2, integer=True)
-        X = _check_table(X)
+        X = check_table(X)
         validate_data(self, X, skip_check_array=True)
         self.encodings_: list[Encoding] = []
         self._sparse_gaps = None
@@ -119,7 +119,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             Finite numbers.
         """
         check_is_fitted(self)
-        X = _check_table(X)
+        X = check_table(X)
         if self._sparse_gaps is not None:
             validate_data(self, X, skip_check_array=True, reset=False)
             parts = _fill_sparse(sparse.csr_array(X), self._sparse_gaps)
@@ -217,7 +217,8 @@ def as_numbers(X: Any) -> Any:
     return encoder.set_output(transform="default").fit_transform(X)
 
 
-def _check_table(X: Any) -> Any:
+def check_table(X: Any) -> Any:
+    """Return a frame as it is, and any other table as an array or a CSR matrix."""
     refuse_lazy(X, "X")
     if hasattr(X, "columns") and 0 not in X.shape:
         return X

@@ -12,7 +12,7 @@ from skcrm._data import Feedback
 from skcrm._data.checks import check_same_length
 from skcrm._optim.block import Block
 
-_FEWEST_ROWS = 8
+FEWEST_ROWS = 8
 
 
 def make_splits(
@@ -24,9 +24,9 @@ def make_splits(
     rng: np.random.RandomState,
 ) -> tuple[list[tuple[Array, Array]], Array | None]:
     """Return the splits and the groups of `log`, which lacks the rows of weight 0."""
-    if len(log) < _FEWEST_ROWS:
+    if len(log) < FEWEST_ROWS:
         raise ValueError(
-            f"Cross-validation needs at least {_FEWEST_ROWS} rows; got "
+            f"Cross-validation needs at least {FEWEST_ROWS} rows; got "
             f"n_samples={len(log)}. Log more, or use NormPOEMClassifier."
         )
     weights = 1 if sample_weight is None else sample_weight
