@@ -2,6 +2,7 @@
 
 from skcrm._data import BanditLog, Candidates, ContinuousFeedback, Feedback
 from skcrm._data.encoder import TableEncoder, make_table_encoder
+from skcrm._estimators.budget import BudgetClassifier
 from skcrm._estimators.candidate_transformer import CandidateTransformer
 from skcrm._estimators.crm_cv import CRMClassifierCV
 from skcrm._estimators.dr_poem import DRPOEMClassifier
@@ -9,6 +10,7 @@ from skcrm._estimators.grid import suggest_param_grid
 from skcrm._estimators.maxent import MaxEntClassifier
 from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
 from skcrm._estimators.stack import StackedPOEMClassifier
+from skcrm._estimators.tree import PolicyTreeClassifier
 from skcrm._simulation import BanditLogger
 from skcrm._spaces.serving import action_probability, sample_actions
 from skcrm.evaluation import make_counterfactual_scorer
@@ -18,6 +20,7 @@ __version__ = "0.2.0"
 __all__ = [
     "BanditLog",
     "BanditLogger",
+    "BudgetClassifier",
     "CRMClassifierCV",
     "CandidateTransformer",
     "Candidates",
@@ -27,6 +30,7 @@ __all__ = [
     "MaxEntClassifier",
     "NormPOEMClassifier",
     "POEMClassifier",
+    "PolicyTreeClassifier",
     "StackedPOEMClassifier",
     "TableEncoder",
     "action_probability",

@@ -14,7 +14,7 @@ from skcrm._data import BanditLog, Candidates, Feedback, as_feedback, chunks
 from skcrm._data.blocks import Blocks, DaskBlocks, LocalBlocks
 from skcrm._data.candidates import features_of, with_features
 from skcrm._data.checks import check_actions, check_same_length, check_sample_weight
-from skcrm._data.indexing import warn_if_misaligned
+from skcrm._data.indexing import count_rows, warn_if_misaligned
 from skcrm._data.numeric_frames import naming_columns, warn_of_categories
 from skcrm._optim.block import Block
 from skcrm._spaces import ActionSpace, infer_space, space_named
@@ -94,21 +94,33 @@ def check_rows(
     reset: bool = True,
 ) -> tuple[Blocks, ActionSpace]:
     """Check contexts with their Feedback or true labels; leave out rows of weight 0."""
+    _require_y(estimator, y)
+    is_log = isinstance(y, Feedback)
+    if chunks.is_chunked(X) or chunks.is_chunked(y.losses if is_log else y):
+        return _check_chunked(estimator, X, y, sample_weight, classes, reset)
+    X = check_contexts(estimator, X, reset=reset)
+    y = check_targets(estimator, X, y)
+    space = infer_space(X, y, classes).compact()
+    if sample_weight is not None:
+        sample_weight = check_sample_weight(sample_weight, len(y))
+    return LocalBlocks(_encode(X, y, space, sample_weight)), space
+
+
+def check_targets(estimator: Any, X: Any, y: Any) -> Any:
+    """Return the Feedback or the checked true labels, one for each row of `X`."""
+    _require_y(estimator, y)
+    is_log = isinstance(y, Feedback)
+    y = y if is_log else _check_labels(y)
+    check_same_length(**{"X": count_rows(X), "the feedback" if is_log else "y": len(y)})
+    return y
+
+
+def _require_y(estimator: Any, y: Any) -> None:
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is "
             "None."
         )
-    is_log = isinstance(y, Feedback)
-    if chunks.is_chunked(X) or chunks.is_chunked(y.losses if is_log else y):
-        return _check_chunked(estimator, X, y, sample_weight, classes, reset)
-    X = check_contexts(estimator, X, reset=reset)
-    y = y if is_log else _check_labels(y)
-    check_same_length(**{"X": X.shape[0], "the feedback" if is_log else "y": len(y)})
-    space = infer_space(X, y, classes).compact()
-    if sample_weight is not None:
-        sample_weight = check_sample_weight(sample_weight, len(y))
-    return LocalBlocks(_encode(X, y, space, sample_weight)), space
 
 
 def _check_labels(y: Any) -> Array:

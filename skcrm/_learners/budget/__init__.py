@@ -1,0 +1,1 @@
+"""The best actions under a limit on their mean cost."""

@@ -1,0 +1,158 @@
+"""From a log to a fitted tree."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._data import Feedback
+from skcrm._data.encoder import as_numbers
+from skcrm._data.folds import context_folds
+from skcrm._learners.class_log import ClassLog
+from skcrm._learners.tree import columns, nodes
+from skcrm._learners.tree.bins import make_bins
+from skcrm._learners.tree.pruning import HELD_OUT_MARGIN, pruned_tree
+from skcrm._learners.tree.search import Search, Tree
+from skcrm._nuisance.loss_model import N_FOLDS, cross_fit_losses
+
+MAX_DEPTH = 10
+# What "auto" asks of a leaf's action: this many logged rows, and this share of its own.
+_LEAST_ROWS, _LEAST_SHARE = 10, 0.01
+# Halvings of the 12 powers of 2 among which a budget's price is sought.
+_PRICE_STEPS = 7
+
+
+def fit_tree(
+    log: ClassLog,
+    *,
+    max_depth: int,
+    min_samples_leaf: Any,
+    loss_model: Any,
+    prune: bool,
+    costs: Array,
+    budget: float | None,
+    rng: np.random.RandomState,
+) -> nodes.Node:
+    """Return the tree of least doubly robust risk, plus a price on `costs` if bound."""
+    positions = columns.usable_columns(log.X)
+    kinds, bins, codes = [], [], []
+    for column in columns.pick_columns(log.X, positions):
+        kinds.append(columns.kind_of(column))
+        values = columns.values_of(column, kinds[-1])
+        bins.append(make_bins(values))
+        codes.append(bins[-1].encode(values).astype(np.uint8))
+    numbers, masses = as_numbers(log.X), log.masses
+    is_logged = log.space.indicators(log.space.encode(log.actions))
+    scores = _scores(log, numbers, is_logged, loss_model, rng) * masses[:, None]
+    support = _support(is_logged, log.repeats, min_samples_leaf)
+    plain = Search(bins, np.array(codes), scores, masses, *support)
+
+    price = _find_price(plain, max_depth, costs, budget)
+    search = _priced(plain, price * costs)
+    if prune and len(masses) >= N_FOLDS:
+        folds = context_folds(numbers, N_FOLDS, groups=log.groups, random_state=rng)
+        # Under a budget, a single leaf is a lottery, which no rule does worse than.
+        margin = 0 if price else HELD_OUT_MARGIN
+        best = pruned_tree(search, max_depth, folds, log.groups, margin)
+    else:
+        best = search.best_tree(max_depth)
+
+    tree = _describe(plain, best, np.arange(len(masses)))
+    for split in nodes.splits(tree):
+        split.update(kind=kinds[split["column"]], column=positions[split["column"]])
+        if split["kind"] == "category":
+            columns.add_cells(split, log.X)
+    return tree
+
+
+def _scores(
+    log: ClassLog,
+    numbers: Any,
+    is_logged: Array,
+    loss_model: Any,
+    rng: np.random.RandomState,
+) -> Array:
+    """Return an unbiased estimate of every action's loss in every row."""
+    if not isinstance(log.y, Feedback):
+        return 1.0 - is_logged
+    baseline, effects = cross_fit_losses(
+        numbers,
+        log.y,
+        log.space,
+        regressor=loss_model,
+        sample_weight=log.repeats,
+        groups=log.groups,
+        random_state=rng,
+    )
+    # Where an action is never logged, nothing corrects a model that extrapolates.
+    modelled = np.clip(
+        baseline[:, None] + effects, log.y.losses.min(), log.y.losses.max()
+    )
+    corrections = (log.y.losses - modelled[is_logged]) / log.y.propensities
+    return modelled + is_logged * corrections[:, None]
+
+
+def _support(
+    is_logged: Array, repeats: Array | None, least: Any
+) -> tuple[Array, Array]:
+    """Return the `support` and `min_support` that `min_samples_leaf` stands for."""
+    repeats = np.ones((len(is_logged), 1)) if repeats is None else repeats[:, None]
+    if least != "auto":
+        return repeats, np.array([least * repeats.sum() if least < 1 else least])
+    support = is_logged * repeats
+    totals = support.sum(axis=0)
+    # In a tiny log, the commonest action may still fill a few leaves.
+    return support, np.maximum(
+        min(_LEAST_ROWS, totals.max() / 4), _LEAST_SHARE * totals
+    )
+
+
+def _priced(search: Search, charges: Array) -> Search:
+    return replace(search, scores=search.scores + np.outer(search.masses, charges))
+
+
+def _find_price(
+    search: Search, depth: int, costs: Array, budget: float | None
+) -> float:
+    """Return the highest price at which the best tree still spends the budget.
+
+    The best tree at no price may treat everybody, and then cannot say who comes first.
+    """
+
+    def overspends(price: float) -> bool:
+        tree = _priced(search, price * costs).best_tree(min(depth, 2))
+        actions = search.decide(tree, np.arange(len(search.masses)))
+        return np.average(costs[actions], weights=search.masses) > budget
+
+    if budget is None or budget >= costs.max() or not overspends(0):
+        return 0.0
+    spread = np.ptp(search.scores, axis=1).sum() / search.masses.sum()
+    high = 8 * spread / np.diff(np.unique(costs)).min()
+    low = high / 2**12
+    for _ in range(_PRICE_STEPS):
+        middle = np.sqrt(low * high)
+        low, high = (middle, high) if overspends(middle) else (low, middle)
+    return low
+
+
+def _describe(search: Search, tree: Tree, rows: Array) -> nodes.Node:
+    """Turn bins into the columns' own values, and add what the rows show."""
+    mass = search.masses[rows].sum()
+    node: nodes.Node = {"share": float(mass / search.masses.sum())}
+    if tree.split is None:
+        losses = search.scores[rows].sum(axis=0) / mass
+        is_allowed = search.support[rows].sum(axis=0) >= search.min_support
+        if is_allowed.any():
+            losses = np.where(is_allowed, losses, np.nextafter(losses.max(), np.inf))
+        return node | {"action": tree.action, "losses": losses.tolist()}
+    column, mask = tree.split
+    is_left = mask[search.codes[column, rows]]
+    return node | {
+        "column": column,
+        **search.bins[column].describe(mask),
+        "gaps_left": bool(mask[-1]),
+        "has_gaps": bool(search.bin_masses(column, rows)[-1]),
+        "left": _describe(search, tree.sides[0], rows[is_left]),
+        "right": _describe(search, tree.sides[1], rows[~is_left]),
+    }
