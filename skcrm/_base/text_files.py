@@ -15,6 +15,8 @@ FilePath: TypeAlias = str | os.PathLike[str]
 Lines: TypeAlias = Iterator[tuple[int, str]]
 
 MAX_LINE_LENGTH = 2**24
+#: A workbook is a zip file, and the only kind that `open_bytes` leaves packed.
+WORKBOOK_START = b"PK\x03\x04"
 
 _BLOCK_LENGTH = 2**20
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -22,7 +24,7 @@ _MARKS = {
     (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
 }
-_SAVE_AS_TEXT = "is a spreadsheet. Save the sheet as CSV."
+_SAVE_AS_TEXT = "Save the sheet as CSV, or as .xlsx with no password."
 
 
 def name_of(path: Any) -> str:
@@ -42,16 +44,21 @@ def open_bytes(path: FilePath) -> Iterator[Any]:
         nameless = stack.enter_context(open(file.fileno(), "rb", closefd=False))
         with reporting_damage(name):
             stream: Any = stack.enter_context(xopen(nameless, "rb", threads=0))
-            if stream.peek(4).startswith(b"PK\x03\x04"):
+            if stream.peek(4).startswith(WORKBOOK_START):
                 archive = stack.enter_context(zipfile.ZipFile(stream))
-                stream = stack.enter_context(_only_member(archive, name))
+                if "[Content_Types].xml" in archive.namelist():
+                    stream.seek(0)
+                else:
+                    stream = stack.enter_context(_only_member(archive, name))
             if stream.peek(4).startswith(b"\xd0\xcf\x11\xe0"):
-                raise ValueError(f"{name} {_SAVE_AS_TEXT}")
+                raise ValueError(f"{name} is an old or locked file. {_SAVE_AS_TEXT}")
         yield stream
 
 
 @contextmanager
-def reporting_damage(name: str) -> Iterator[None]:
+def reporting_damage(
+    name: str, remedy: str = "Copy or export it again."
+) -> Iterator[None]:
     """Name the file if reading it fails. Each unpacker has errors of its own."""
     try:
         yield
@@ -61,12 +68,14 @@ def reporting_damage(name: str) -> Iterator[None]:
         if type(error) is ValueError:
             raise
         raise ValueError(
-            f"{name} is damaged or cut short ({error}). Copy or export it again."
+            f"{name} is damaged or cut short ({error}). {remedy}"
         ) from error
 
 
 def read_blocks(stream: Any, name: str, encoding: str | None = None) -> Lines:
     """Yield many whole lines at a time. Bytes that are not UTF-8 become surrogates."""
+    if stream.peek(4).startswith(WORKBOOK_START):
+        raise ValueError(f"{name} is a workbook. Read it as a table.")
     errors = "strict" if encoding else "surrogateescape"
     encoding = encoding or _tell_encoding(stream.peek(64)[:64])
     try:
@@ -111,8 +120,8 @@ def _only_member(archive: zipfile.ZipFile, name: str) -> Any:
         for member in archive.namelist()
         if not member.endswith("/") and not member.startswith("__MACOSX/")
     ]
-    if {"[Content_Types].xml", "content.xml"} & set(members):
-        raise ValueError(f"{name} {_SAVE_AS_TEXT}")
+    if "content.xml" in members:
+        raise ValueError(f"{name} is an OpenDocument file. {_SAVE_AS_TEXT}")
     if len(members) != 1:
         raise ValueError(f"{name} holds {len(members)} files. Unpack the log from it.")
     try:

@@ -36,16 +36,6 @@ def write_vw(path, n_lines, kind):
                 file.write(f"{action}:{cost}:{rng.uniform(0.05, 1):.6f} | {words}\n")
 
 
-def write_csv(path, n_lines):
-    import pandas as pd
-
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(n_lines, 8)).round(4)).add_prefix("x")
-    for name in ("city", "device", "action"):
-        table[name] = rng.choice(["north", "south", "east", "west"], n_lines)
-    table.assign(loss=rng.integers(2, size=n_lines), p=0.25).to_csv(path, index=False)
-
-
 def write_dsjson(path, n_lines):
     rng = np.random.default_rng(0)
     with open(path, "w") as file:
@@ -66,7 +56,8 @@ def peak_megabytes():
 
 def work(task, path):
     import pandas as pd
-    import pyarrow.compute  # noqa: F401 - loading is no part of reading
+    import pyarrow.compute
+    import pyarrow.csv  # noqa: F401 - loading is no part of reading
     from vowpalwabbit import Workspace
 
     from skcrm import io
@@ -82,6 +73,9 @@ def work(task, path):
         "read_dsjson": lambda: io.read_dsjson(path),
         "read_table": lambda: io.read_table(
             path, action="action", loss="loss", propensity="p"
+        ),
+        "read_table, long": lambda: io.read_table(
+            path, decision="view", action="shown", reward="click", propensity="p"
         ),
     }
     memory, cpu, start = peak_megabytes(), time.process_time(), time.perf_counter()
@@ -133,10 +127,6 @@ def main(n_lines=500_000):
                 growth("read_vw", best("read_vw", small), ours)
                 task = "read_vw in chunks"
                 growth(task, best(task, small), best(task, large))
-        write_csv(small, n_lines // 5)
-        write_csv(large, n_lines * 2)
-        ours = compare("read_table", "pandas", large, f"{n_lines * 2:,} CSV rows")
-        growth("read_table", best("read_table", small), ours)
         write_dsjson(small, n_lines // 25)
         write_dsjson(large, n_lines // 25 * 10)
         task = "read_dsjson"

@@ -10,8 +10,7 @@ from skcrm._base.wording import argument
 from skcrm.io._log.options import Options
 from skcrm.io._table.header import UNNAMED, find_column, list_columns
 from skcrm.io._table.roles import as_names
-from skcrm.io._table.sheet import Sheet
-from skcrm.io._table.table_reader import is_padding
+from skcrm.io._table.sheet import Sheet, is_padding
 
 # In fewer rows than this, an honest feature may well never repeat.
 _ENOUGH_ROWS = 20

@@ -14,8 +14,12 @@ from skcrm._base.typing import Array
 from skcrm.io._table.arrow import pa, pc
 
 #: These mean "missing" among numbers only: NA is also Namibia, and None an action.
-GAPS = ["na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n", "-", "?"]
+GAPS = [
+    *("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "none", "(blank)"),
+    *("null", "[null]", "(null)", "<null>", "{null}", "\\n", "-", "?", "."),
+]
 _TRUTHS = {"true": "1", "false": "0"}
+_ANSWERS = {"yes": "1", "y": "1", "t": "1", "no": "0", "n": "0", "f": "0"}
 _CURRENCIES = "$€£¥"
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _LOOKALIKES = _FULL_WIDTH | str.maketrans("−–’\u202f\u2009", "--'  ")
@@ -48,6 +52,17 @@ def as_text(column: Any) -> Any:
     except pa.ArrowException:  # Lists, records and raw bytes.
         texts = [None if value is None else str(value) for value in column.to_pylist()]
         return pa.array(texts, pa.large_string())
+
+
+def without_scale(column: Any) -> Any:
+    """Return a column of decimals as plain numbers: 0, and not 0E-9."""
+    column = _as_arrow(column)
+    if not pa.types.is_decimal(column.type):
+        return column
+    try:
+        return column.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return column.cast(pa.string()).cast(pa.float64())
 
 
 def stores_text(column: Any) -> bool:
@@ -93,9 +108,11 @@ def without_gaps(column: Any) -> Any:
 def holds_codes(column: Any) -> bool:
     """Tell a column of digits that floats would spoil, like 007 or a long id."""
     # Among fractions, a long run of digits is a number like the others.
-    if any(has(part, r"\d[.,]\d").any() for part in (column[:100], column)):
+    fraction = r"\d[.,]\d"
+    if has(column[:100], fraction).any():  # Spares most columns a whole pass.
         return False
-    return bool(has(column, r"^(0\d+|[1-9]\d{15,})$").any())
+    is_code = has(column, r"^(0\d+|[1-9]\d{15,})$")
+    return bool(is_code.any() and not has(column, fraction).any())
 
 
 def read_plain_numbers(column: Any) -> Array | None:
@@ -158,7 +175,7 @@ def _standardise(column: Any, yes_no: bool) -> Any:
     column = pc.ascii_lower(_map_non_ascii(column, _to_ascii))
     is_gap = pc.is_in(column, pa.array(GAPS, column.type))
     column = pc.if_else(is_gap, None, column)
-    for word, digit in (_TRUTHS | ({"yes": "1", "no": "0"} if yes_no else {})).items():
+    for word, digit in (_TRUTHS | (_ANSWERS if yes_no else {})).items():
         column = pc.if_else(pc.equal(column, word), digit, column)
     for sign in _CURRENCIES:
         if pc.any(pc.match_substring(column, sign)).as_py():

@@ -1,7 +1,5 @@
 """Reading a table's columns as numbers or text, alike in all of its chunks."""
 
-import unicodedata
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ from skcrm._base.wording import argument
 from skcrm.io._faults import show
 from skcrm.io._table import cells as _cells
 from skcrm.io._table.arrow import pa, pc
+from skcrm.io._table.categories import WholeNumbers, warn_of_lookalikes
 from skcrm.io._table.decimal_mark import DecimalMark
 from skcrm.io._table.sheet import Sheet
 
@@ -26,37 +25,43 @@ class ColumnReader:
     def __init__(self, decimal: DecimalMark, remedy: str | None) -> None:
         self.decimal = decimal
         self.is_text: dict[str, bool] = {}
+        #: The columns that were declared to hold categories.
+        self.declared: dict[str, WholeNumbers] = {}
         self.remedy = remedy or (
             "Correct it or, if the column holds categories, name it in "
             f"{argument('categorical')}."
         )
 
-    def outcome(self, sheet: Sheet, position: int) -> Array:
-        """Return a column that must have a number in every row."""
-        column, name = sheet.columns[position], sheet.names[position]
+    def numbers(self, sheet: Sheet, name: str, if_empty: str | None) -> Array:
+        """Return a column of the feedback. With the advice `if_empty`, refuse gaps."""
+        position = sheet.find(name)
+        column = sheet.columns[position]
         values: Array | None
         if holds_numbers(column):
             values = _as_floats(column)
-        elif (values := self._plain_numbers(sheet, position)) is None:
+            is_bad = np.isinf(values)
+        elif (values := self._plain_numbers(sheet, position)) is not None:
+            is_bad = np.zeros(len(values), dtype=bool)
+        else:
             cells = _cells.tidy(column)
-            values = self._numbers(sheet, position, cells, yes_no=True).values
-        if not np.isfinite(values).all():
-            row = int(np.isfinite(values).argmin())
+            values, is_bad = self._numbers(sheet, position, cells, yes_no=True)
+        for row in np.flatnonzero(is_bad | np.isnan(values) if if_empty else is_bad):
             expected = self.decimal.describe(sheet, position)
-            problem = f"{_quote(column, row)} is not {expected}"
-            sheet.refuse(row, name, f"{problem}. Correct it, or remove the row.")
+            remedy = "Correct it." if is_bad[row] else if_empty
+            problem = f"{_quote(column, row)} is not {expected}. {remedy}"
+            sheet.refuse(row, sheet.names[position], problem)
         return values
 
-    def action(self, sheet: Sheet, position: int, name: str) -> Array:
+    def action(self, sheet: Sheet, name: str) -> Array:
         """Return actions as integers if all are written as such, else as text.
 
         Truth values stay so, unless they are stored or declared as text.
         """
-        cells = _cells.tidy(sheet.columns[position])
+        stored = sheet.columns[sheet.find(name)]
+        cells = _cells.tidy(_cells.without_scale(stored))
         if cells.null_count:
             row = cells.is_null().index(True).as_py()
             sheet.refuse(row, name, "the action is missing. Remove the row.")
-        stored = sheet.columns[position]
         is_text = self.is_text.get(name, _cells.stores_text(stored))
         if not is_text and _cells.has(cells, "(?i)^(true|false)$").all():
             self.is_text[name] = False
@@ -70,8 +75,9 @@ class ColumnReader:
                     self._refuse_cell(sheet, name, cells, is_nan, "a numbered action")
             self.is_text[name] = is_typed_text or not is_whole.all()
             if self.is_text[name]:
-                _warn_of_lookalikes(sheet, name, cells)
+                warn_of_lookalikes(sheet.source, name, cells)
         if self.is_text[name]:
+            cells = self._in_one_spelling(name, cells)
             return cells.dictionary_encode().to_numpy(zero_copy_only=False)
         if not is_whole.all():
             self._refuse_cell(sheet, name, cells, ~is_whole, "a numbered action")
@@ -101,14 +107,17 @@ class ColumnReader:
             marks = self.decimal.of(sheet, position) if sheet.pointed else ".,"
             self.is_text[name] = self._is_mostly_text(cells, marks)
             if self.is_text[name]:
-                _warn_of_lookalikes(sheet, name, cells)
+                warn_of_lookalikes(sheet.source, name, cells)
         if self.is_text[name]:
-            return _as_series(cells)
+            return _as_series(self._in_one_spelling(name, cells))
         values, is_bad = self._numbers(sheet, position, cells)
         if is_bad.any():
             expected = self.decimal.describe(sheet, position)
             self._refuse_cell(sheet, name, cells, is_bad, expected)
         return values
+
+    def _in_one_spelling(self, name: str, cells: Any) -> Any:
+        return self.declared[name].respell(cells) if name in self.declared else cells
 
     def _is_mostly_text(self, cells: Any, marks: str) -> bool:
         filled = _cells.without_gaps(cells)
@@ -145,24 +154,7 @@ class ColumnReader:
         )
 
 
-def _warn_of_lookalikes(sheet: Sheet, name: str, cells: Any) -> None:
-    """Point out categories that may be one, typed in two ways. They stay apart."""
-    values = cells.drop_null().unique()
-    spellings: dict[str, str] = {}
-    # With more values than this it is free text or ids, where likeness means nothing.
-    for value in values.to_pylist() if len(values) <= _SAMPLE else ():
-        words = unicodedata.normalize("NFKC", value).casefold().rstrip(".").split()
-        if (other := spellings.setdefault(" ".join(words), value)) != value:
-            warnings.warn(
-                f"{sheet.source}, column {show(name)} has both {show(other)} and "
-                f"{show(value)}, which are kept apart. Spell them alike or, if they "
-                f"do differ, name the column in {argument('categorical')}.",
-                stacklevel=2,
-            )
-            return
-
-
-def _quote(column: Any, row: int) -> str:
+def _quote(column: Any, row: int | np.integer) -> str:
     text = _cells.as_text(column)[row].as_py()
     return show(text) if text and text.strip() else "an empty cell"
 

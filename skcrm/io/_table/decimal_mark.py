@@ -1,11 +1,14 @@
 """A table's decimal mark: which cells show it, and which it leaves in doubt."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from skcrm._base.wording import argument
 from skcrm.io._faults import show
 from skcrm.io._table import cells as _cells
+from skcrm.io._table.arrow import pa, pc
+from skcrm.io._table.header import matches
 from skcrm.io._table.sheet import Sheet
 
 # 1,234 and 1.234 are numbers with either decimal mark, but not the same ones.
@@ -28,10 +31,10 @@ class DecimalMark:
         name = sheet.names[position]
         if self.mark is not None or name in sheet.pointed:
             return
-        mark = _shown_mark(_cells.tidy(sheet.columns[position]))
+        mark = shown_mark(_cells.tidy(sheet.columns[position]))
         if is_number or mark != ",":
             self.mark = mark
-        elif not sheet.pointed:  # Beside JSON's own fractions, "1,2" is text.
+        elif sheet.fields or not sheet.pointed:  # Beside JSON's own, "1,2" is text.
             self.mark, self.shown_by = mark, name
 
     def of(self, sheet: Sheet, position: int) -> str:
@@ -49,7 +52,7 @@ class DecimalMark:
             cause = "no other cell tells"
             if self.earlier == ",":
                 cause += ", though the model's log had decimal commas"
-        elif self.shown_by and sheet.separator == "," and _shown_mark(cells) != ",":
+        elif self.shown_by and sheet.separator == "," and shown_mark(cells) != ",":
             marks = "."
             cause = (
                 f"the commas in column {show(self.shown_by)} may not be decimal ones"
@@ -75,8 +78,34 @@ class DecimalMark:
         return "a number with a decimal point" if self.mark else "a number"
 
 
-def _shown_mark(cells: Any) -> str | None:
+def mark_of_file(sheet: Sheet, wanted: Sequence[str]) -> str | None:
+    """Return the mark that a file's first rows show, in a wanted column if possible."""
+    if sheet.pointed or not sheet.is_text:
+        return "."
+    named = [position for name in wanted for position in matches(name, sheet.names)]
+    for position in dict.fromkeys([*named, *range(len(sheet.names))]):
+        mark = shown_mark(_cells.tidy(sheet.columns[position]))
+        # Between commas, a feature's "1,2" may be a list.
+        if mark == "." or (mark and (position in named or sheet.separator != ",")):
+            return mark
+    return None
+
+
+def swap_marks(sheet: Sheet, mark: Any) -> Sheet:
+    """Return a sheet whose numbers have the other mark than `mark`."""
+    columns = []
+    for cells in map(_cells.tidy, sheet.columns):
+        is_number = ~_cells.read_numbers(cells, mark).is_bad & _cells.has(cells, r"\d")
+        swapped = cells
+        for old, new in (".", "\0"), (",", "."), ("\0", ","):
+            swapped = pc.replace_substring(swapped, old, new)
+        columns.append(pc.if_else(pa.array(is_number), swapped, cells))
+    return replace(sheet, columns=columns, is_text=True, pointed=set())
+
+
+def shown_mark(cells: Any) -> str | None:
     """Return the mark that fits a column better, if one does."""
+    cells = cells.drop_null()
     marked = cells.filter(_cells.has(cells, r"\d[.,]|[.,]\d"))[:_SAMPLE]
     point, comma = (_cells.read_numbers(marked, mark).is_bad.sum() for mark in ".,")
     if point == comma or 2 * min(point, comma) >= len(marked):

@@ -27,17 +27,26 @@ def read_delimited(
     blocks: Lines, header: Header, name: str, keep_empty: bool
 ) -> Iterator[Sheet]:
     """Yield the rows of each block, but for repeated headers and empty rows."""
-    width = len(header.names)
-    titles = ["" if title.startswith(UNNAMED) else title for title in header.names]
+    names = header.names
     for rows, lines in _cut_rows(blocks, header, name):
-        table = _parse(rows, lines, header, name)
-        empty = _rows_equal_to([""] * width, table)
-        if keep_empty:  # A blank line is a gap only in a lone column.
-            empty = empty[[width > 1 and not rows[row] for row in empty]]
-        if dropped := [*empty, *_rows_equal_to(titles, table)]:
-            kept = np.delete(np.arange(len(lines)), dropped)
-            table, lines = table.take(kept), lines[kept]
-        yield Sheet(name, header.names, table.columns, lines, True, header.separator)
+        columns = _parse(rows, lines, header, name).columns
+        sheet = Sheet(
+            name, names, columns, lines, "line", True, header.separator, fields=names
+        )
+        # A blank line is a gap only in a lone column.
+        yield drop_filler_rows(sheet, keep_empty, rows if len(names) > 1 else None)
+
+
+def drop_filler_rows(
+    sheet: Sheet, keep_empty: bool, texts: list[str] | None = None
+) -> Sheet:
+    """Leave out repeated headers and empty rows. Blank `texts` are never kept."""
+    titles = ["" if name.startswith(UNNAMED) else name for name in sheet.names]
+    empty = _rows_equal_to([""] * len(titles), sheet)
+    if keep_empty:
+        empty = empty[[texts is not None and not texts[row] for row in empty]]
+    dropped = [*empty, *_rows_equal_to(titles, sheet)]
+    return sheet[np.delete(np.arange(len(sheet)), dropped)] if dropped else sheet
 
 
 def _cut_rows(
@@ -128,12 +137,12 @@ def _fit(text: str, n_cells: int, header: Header, place: str) -> str:
     )
 
 
-def _rows_equal_to(cells: Sequence[str], table: Any) -> Array:
-    rows = np.arange(len(table))
-    for cell, column in zip(cells, table.columns, strict=True):
-        column = column if len(rows) == len(table) else column.take(rows)
+def _rows_equal_to(cells: Sequence[str], sheet: Sheet) -> Array:
+    rows = np.arange(len(sheet))
+    for cell, column in zip(cells, sheet.columns, strict=True):
+        column = column if len(rows) == len(sheet) else column.take(rows)
         is_equal = pc.equal(pc.utf8_trim_whitespace(column), cell).fill_null(not cell)
-        rows = rows[is_equal.to_numpy()]
+        rows = rows[is_equal.to_numpy(zero_copy_only=False)]
         if not rows.size:
             break
     return rows

@@ -6,7 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, zip_longest
+from functools import partial
+from itertools import chain, count, zip_longest
 from typing import NamedTuple
 
 from skcrm._base.wording import argument
@@ -39,13 +40,15 @@ def find_header(lines: list[str], wanted: Sequence[str], source: str) -> Header 
     tables = sorted(filter(None, tables), key=_agreement, reverse=True)
     if not tables:
         return None
-    keys = {_fold(name) for name in wanted}
+    return choose_header(tables, wanted, source)
 
-    def n_found(row: Header) -> int:
-        return len(keys.intersection(map(_fold, row.names)))
 
-    best = max(chain.from_iterable(tables), key=n_found)
-    if not n_found(best):
+def choose_header(
+    tables: list[list[Header]], wanted: Sequence[str], source: str
+) -> Header:
+    """Return the header among the ways to cut the first rows, the likeliest first."""
+    best = max(chain.from_iterable(tables), key=partial(count_found, wanted))
+    if not count_found(wanted, best):
         best, is_sure = _below_titles(tables[0])
         # With wanted names, the error about a missing column says more.
         if not (is_sure or wanted):
@@ -56,8 +59,22 @@ def find_header(lines: list[str], wanted: Sequence[str], source: str) -> Header 
                 f"to read as {argument('features')}."
             )
     names = best.names[: _width(best.names)]
-    names = [name or f"{UNNAMED}{i}" for i, name in enumerate(names)]
+    for i in range(len(names)):
+        # pandas writes this name itself when it saves its index a second time.
+        spare = (f"{UNNAMED}{i}{f'.{n}' if n else ''}" for n in count())
+        names[i] = names[i] or next(name for name in spare if name not in names)
     return best._replace(names=names)
+
+
+def count_found(wanted: Sequence[str], row: Header) -> int:
+    """Count the wanted names in a row."""
+    return len(set(map(_fold, wanted)).intersection(map(_fold, row.names)))
+
+
+def header_rows(rows: Iterable[tuple[int, list[str]]], separator: str) -> list[Header]:
+    """Return the numbered rows that are not empty, as possible headers."""
+    tidy = ((n, [unescape(cell.strip()) for cell in cells]) for n, cells in rows)
+    return [Header(names, separator, n) for n, names in tidy if any(names)]
 
 
 def find_column(wanted: str, names: Sequence[str], source: str) -> int:
@@ -104,13 +121,13 @@ def _possible_separators(lines: list[str]) -> str:
 
 def _commonest(widths: Iterable[int]) -> tuple[int, int]:
     """Return how many rows have the usual width, and that width."""
-    return max((count, width) for width, count in Counter(widths).items())
+    return max((n, width) for width, n in Counter(widths).items())
 
 
 def _agreement(rows: list[Header]) -> int:
     """Count the rows that are cut alike, with or without their last empty cells."""
     usual = (_commonest(size(row.names) for row in rows) for size in (len, _width))
-    return max(count if width > 1 else 0 for count, width in usual)
+    return max(n if width > 1 else 0 for n, width in usual)
 
 
 def _below_titles(rows: list[Header]) -> tuple[Header, bool]:
@@ -142,7 +159,5 @@ def _split(lines: list[str], separator: str) -> list[Header]:
     rows = []
     with suppress(csv.Error):  # Reported when the rows are read.
         for cells in reader:
-            names = [unescape(cell.strip()) for cell in cells]
-            if any(names):
-                rows.append(Header(names, separator, reader.line_num))
+            rows += header_rows([(reader.line_num, cells)], separator)
     return rows

@@ -11,7 +11,7 @@ from skcrm._base.text_files import Lines
 from skcrm.io._faults import LineError, show
 from skcrm.io._json import make_decoder, parse_object
 from skcrm.io._table.arrow import pa
-from skcrm.io._table.sheet import Sheet
+from skcrm.io._table.sheet import Sheet, refuse_rare_keys
 
 # Rows become compact Arrow arrays in batches, so that few Python strings are alive.
 _BATCH = 512
@@ -34,7 +34,9 @@ def read_json_lines(lines: Lines, name: str, size: int | None) -> Iterator[Sheet
         if not keys:
             raise ValueError(f"{name}, line {numbers[0]}: the object has no values.")
         columns = [pa.array([r.get(k) for r in records], pa.string()) for k in keys]
-        yield Sheet(name, keys, columns, np.array(numbers), True, pointed=set(pointed))
+        yield Sheet(
+            name, keys, columns, np.array(numbers), "line", True, pointed=set(pointed)
+        )
 
 
 def _read_objects(
@@ -42,6 +44,8 @@ def _read_objects(
 ) -> Iterator[tuple[int, dict[str, str]]]:
     # Numbers stay as written, like the cells of a CSV. As bytes, they differ from text.
     decoder = make_decoder(str.encode)
+    keys: set[str] = set()
+    widest = 0
     for number, line in lines:
         if line.strip():
             cells: dict[str, str] = {}
@@ -49,6 +53,10 @@ def _read_objects(
                 _flatten(parse_object(line, decoder), "", cells, pointed)
             except LineError as error:
                 raise ValueError(f"{name}, line {number}: {error}") from None
+            if not keys.issuperset(cells):
+                keys.update(cells)
+                widest = max(widest, len(cells))
+                refuse_rare_keys(len(keys), widest, f"{name}, line {number}")
             yield number, cells
 
 

@@ -1,6 +1,7 @@
 """Rows of a table whose cells are not yet read, and where each came from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -9,67 +10,150 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm.io._faults import show
 from skcrm.io._table.arrow import pa
+from skcrm.io._table.cells import as_text, tidy
+from skcrm.io._table.header import UNNAMED, find_column
+
+#: Each key that few rows have costs a whole column of gaps.
+MAX_RARE_KEYS = 5000
+
+PANDAS_INDEX = "__index_level_"
 
 
 @dataclass
 class Sheet:
-    """Named columns. `places` are the rows' lines in a text file, else numbers."""
+    """Named columns. `places` are the numbers of the rows, counted in `unit`."""
 
     source: str
     names: list[str]
     columns: Sequence[Any]
     places: Array
+    unit: str = "row"
+    #: Whether all cells are text, so that only their spelling tells their type.
     is_text: bool = False
     separator: str | None = None
-    #: The columns that hold JSON's own fractions, whose mark is always a point.
+    #: The columns that hold a format's own fractions, whose mark is always a point.
     pointed: set[str] = field(default_factory=set)
     #: A pandas frame's index. Its columns are Series; all others are Arrow arrays.
     index: Any = None
+    #: The columns that the file declares, before nested ones are made plain.
+    fields: list[str] | None = None
+    #: The source and unit of each row, if the rows are from several files.
+    origins: Array | None = None
 
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, rows: slice) -> "Sheet":
+    def __getitem__(self, rows: slice | Array) -> "Sheet":
         return replace(
             self,
-            columns=[getattr(column, "iloc", column)[rows] for column in self.columns],
+            columns=[_take(column, rows) for column in self.columns],
             places=self.places[rows],
             index=None if self.index is None else self.index[rows],
+            origins=None if self.origins is None else self.origins[rows],
         )
 
-    def refuse(self, row: int, name: str, problem: str) -> NoReturn:
+    def find(self, name: str) -> int:
+        """Return the position of a column, whatever its letter case and spacing."""
+        return find_column(name, self.names, self.source)
+
+    def with_columns(self, pairs: Iterable[tuple[str, Any]]) -> "Sheet":
+        """Return the same rows with other names and columns."""
+        pairs = list(pairs)
+        names, columns = [name for name, _ in pairs], [column for _, column in pairs]
+        return replace(self, names=names, columns=columns)
+
+    def pairs(self) -> Iterator[tuple[str, Any]]:
+        """Yield each name with its column."""
+        return zip(self.names, self.columns, strict=True)
+
+    def row_origins(self) -> Array:
+        """Return the words that stand before each row's number in a message."""
+        if self.origins is not None:
+            return self.origins
+        return np.broadcast_to(np.array(f"{self.source}, {self.unit}", "O"), len(self))
+
+    def refuse(self, row: int | np.integer, name: str, problem: str) -> NoReturn:
         """Raise an error about one cell."""
-        place = f"{'line' if self.is_text else 'row'} {self.places[row]}"
-        raise ValueError(f"{self.source}, {place}, column {show(name)}: {problem}")
+        place = f"{self.row_origins()[row]} {self.places[row]}"
+        raise ValueError(f"{place}, column {show(name)}: {problem}")
 
 
-def resize(sheets: Iterable[Sheet], size: int | None) -> Iterator[Sheet]:
-    """Yield the same rows, `size` at a time or all at once."""
+def is_padding(sheet: Sheet, position: int) -> bool:
+    """Tell a column that only the layout made: an empty margin, or a stored index."""
+    name, column = sheet.names[position], sheet.columns[position]
+    if name.startswith(UNNAMED) and sheet.is_text:
+        return tidy(column).null_count == len(column)
+    return name.startswith(PANDAS_INDEX)
+
+
+def refuse_rare_keys(n_keys: int, most_in_a_row: int, place: str) -> None:
+    """Refuse records whose keys are data, such as ids, before they become columns."""
+    if n_keys - most_in_a_row > MAX_RARE_KEYS:
+        raise ValueError(
+            f"{place}: the rows have {n_keys:,} different keys, but none has over "
+            f"{most_in_a_row:,}. The limit is {MAX_RARE_KEYS:,} columns more than the "
+            "widest row has. Write ids and categories as values, not as keys."
+        )
+
+
+def resize(
+    sheets: Iterable[Sheet],
+    size: int | None,
+    find_starts: Callable[[Sheet], Array] | None,
+) -> Iterator[Sheet]:
+    """Yield the same rows, all at once or `size` decisions at a time.
+
+    `find_starts` gives the rows of a sheet at which a decision begins. Without
+    it, each row is one.
+    """
     waiting: list[Sheet] = []
-    n_waiting = 0
+    n_decisions = 0
     for sheet in filter(len, sheets):
-        waiting.append(sheet)
-        n_waiting += len(sheet)
-        while size and n_waiting >= size:
-            whole = join(waiting)
-            yield whole[:size]
-            n_waiting -= size
-            waiting = [whole[size:]] if n_waiting else []
+        done = 0
+        if size:
+            starts = find_starts(sheet) if find_starts else np.arange(len(sheet))
+            for cut in starts[size - n_decisions :: size]:
+                yield join([*waiting, sheet[done:cut]] if cut else waiting)
+                waiting, done = [], cut
+            n_decisions = (n_decisions + len(starts) - 1) % size + 1
+        waiting.append(sheet[done:] if done else sheet)
     if waiting:
         yield join(waiting)
 
 
 def join(sheets: Sequence[Sheet]) -> Sheet:
-    """Stack sheets of one source. Keys that some rows lack become gaps."""
+    """Stack sheets. Keys that some rows lack become gaps."""
     first, *others = sheets
     if not others:
         return first
-    tables = [pa.table(sheet.columns, names=sheet.names) for sheet in sheets]
-    is_alike = all(sheet.names == first.names for sheet in others)
-    table = pa.concat_tables(tables, promote_options="none" if is_alike else "default")
-    return replace(
-        sheets[-1],
-        names=table.column_names,
-        columns=table.columns,
-        places=np.concatenate([sheet.places for sheet in sheets]),
+    parts: dict[tuple[str, int], dict[int, Any]] = defaultdict(dict)
+    for number, sheet in enumerate(sheets):
+        repeats: dict[str, int] = defaultdict(int)
+        for name, column in sheet.pairs():
+            parts[name, repeats[name]][number] = column
+            repeats[name] += 1
+    lengths = [len(sheet) for sheet in sheets]
+    whole = first.with_columns(
+        (name, _stack(columns, lengths)) for (name, _), columns in parts.items()
     )
+    whole.places = np.concatenate([sheet.places for sheet in sheets])
+    whole.is_text = any(sheet.is_text for sheet in sheets)
+    whole.pointed = set().union(*(sheet.pointed for sheet in sheets))
+    if any(s.source != first.source or s.origins is not None for s in sheets):
+        whole.origins = np.concatenate([sheet.row_origins() for sheet in sheets])
+    return whole
+
+
+def _stack(columns: dict[int, Any], lengths: list[int]) -> Any:
+    parts = [columns[i] if i in columns else pa.nulls(n) for i, n in enumerate(lengths)]
+    try:
+        tables = [pa.table([part], names=["cells"]) for part in parts]
+        return pa.concat_tables(tables, promote_options="permissive")[0]
+    except pa.ArrowException:  # Files that store the column in different types.
+        return pa.chunked_array(map(as_text, parts))
+
+
+def _take(column: Any, rows: slice | Array) -> Any:
+    if hasattr(column, "iloc"):
+        return column.iloc[rows]
+    return column[rows] if isinstance(rows, slice) else column.take(rows)

@@ -1,29 +1,31 @@
 """Every kind of table as a stream of sheets."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from skcrm._base.extras import import_extra
 from skcrm._base.text_files import (
+    WORKBOOK_START,
     Lines,
-    name_of,
     open_bytes,
     read_blocks,
-    reporting_damage,
     split_lines,
 )
 from skcrm._base.wording import argument
+from skcrm._data.chunks import refuse_lazy
 from skcrm.io._faults import LineError
 from skcrm.io._spelling import clean
+from skcrm.io._table.arrow_files import ARROW_STARTS, from_arrow, read_arrow_file
 from skcrm.io._table.delimited import read_delimited
 from skcrm.io._table.header import HEAD_LINES, find_header
 from skcrm.io._table.json_lines import is_json, read_json_lines
-from skcrm.io._table.nested import flatten_columns
+from skcrm.io._table.long_table import DecisionStarts
+from skcrm.io._table.several_files import add_partitions, align, find_files
 from skcrm.io._table.sheet import Sheet, resize
+from skcrm.io._table.workbook import read_workbook
 
 _FRAME = "The data frame"
 
@@ -35,43 +37,50 @@ def read_sheets(
     size: int | None,
     *,
     keep_empty: bool = False,
+    decision: str | None = None,
 ) -> Iterator[Sheet]:
     """Yield `size` rows at a time. The `wanted` names help to find the header.
 
-    `keep_empty` is for contexts alone, where a row of empty cells is still a row.
+    `keep_empty` is for contexts alone, where a row of empty cells is still a row. With
+    the column `decision`, `size` counts decisions, and none is split.
     """
+    refuse_lazy(source, "source")
+    sheets: Iterable[Sheet]
     if hasattr(source, "columns"):
-        name, sheets = _FRAME, _from_frame(source)
-    elif isinstance(source, str | os.PathLike):
-        name = name_of(source)
-        sheets = _from_file(name, wanted, encoding, size, keep_empty)
+        name, sheets = _FRAME, [_from_frame(source)]
     else:
-        raise ValueError(
-            "source must be the path of a file, or a pandas or polars DataFrame; got "
-            f"{type(source).__name__}."
-        )
+        paths = find_files(source)
+        name = f"{next(iter(paths))}{', like the other files,' * (len(paths) > 1)}"
+        keep_empty = keep_empty and not decision
+        files = [
+            map(
+                partial(add_partitions, keys=keys),
+                _from_file(path, wanted, encoding, size, keep_empty),
+            )
+            for path, keys in paths.items()
+        ]
+        sheets = align(files, wanted) if len(files) > 1 else files[0]
     sheet = None
-    for sheet in resize(sheets, size):
-        yield sheet if name == _FRAME else flatten_columns(sheet)
+    for sheet in resize(sheets, size, DecisionStarts(decision) if decision else None):
+        yield sheet
     if sheet is None:
         raise ValueError(f"{name} has no rows. A table needs a header and rows.")
 
 
-def _from_frame(frame: Any) -> Iterator[Sheet]:
-    if hasattr(frame, "to_arrow"):
-        yield from _from_arrow([frame.to_arrow()], _FRAME)
-    else:
-        names = [str(name) for name in frame.columns]
-        columns = [frame.iloc[:, i] for i in range(len(names))]
-        yield Sheet(_FRAME, names, columns, np.arange(len(frame)), index=frame.index)
-
-
-def _from_arrow(batches: Iterable[Any], name: str) -> Iterator[Sheet]:
-    start = 0
-    for batch in batches:
-        places = np.arange(start, start + len(batch))
-        yield Sheet(name, batch.column_names, batch.columns, places)
-        start += len(batch)
+def _from_frame(frame: Any) -> Sheet:
+    if not hasattr(frame, "iloc"):
+        if not hasattr(frame, "to_arrow"):
+            raise ValueError(
+                "source must be the path of a file or a folder, a list of paths, or a "
+                f"pandas or polars DataFrame; got {type(frame).__name__}."
+            )
+        return from_arrow(frame.to_arrow(), _FRAME)
+    names = [str(name) for name in frame.columns]
+    columns = [
+        column.dt.total_seconds() if column.dtype.kind == "m" else column
+        for _, column in frame.items()
+    ]
+    return Sheet(_FRAME, names, columns, np.arange(len(frame)), index=frame.index)
 
 
 def _from_file(
@@ -82,17 +91,18 @@ def _from_file(
     keep_empty: bool,
 ) -> Iterator[Sheet]:
     with open_bytes(name) as stream:
-        if stream.peek(5)[:5] == b"PAR1\x15":
-            with reporting_damage(name):
-                file = import_extra("pyarrow.parquet", "io").ParquetFile(stream)
-                yield from _from_arrow(file.iter_batches(), name)
-            return
-        blocks = _cleaned(read_blocks(stream, name, encoding), name)
-        head, blocks = _peek_lines(blocks)
-        if is_json(head):
-            yield from read_json_lines(split_lines(blocks), name, size)
-        elif header := find_header(head, wanted, name):
-            yield from read_delimited(blocks, header, name, keep_empty)
+        start = stream.peek(8)
+        if start.startswith(ARROW_STARTS):
+            yield from read_arrow_file(stream, name)
+        elif start.startswith(WORKBOOK_START):
+            yield from read_workbook(stream, name, wanted, keep_empty)
+        else:
+            blocks = _cleaned(read_blocks(stream, name, encoding), name)
+            head, blocks = _peek_lines(blocks)
+            if is_json(head):
+                yield from read_json_lines(split_lines(blocks), name, size)
+            elif header := find_header(head, wanted, name):
+                yield from read_delimited(blocks, header, name, keep_empty)
 
 
 def _cleaned(blocks: Lines, name: str) -> Lines:

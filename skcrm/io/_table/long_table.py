@@ -1,0 +1,115 @@
+"""Long tables, which have a row for each candidate of a decision."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from skcrm._base.typing import Array
+from skcrm._base.wording import argument
+from skcrm._data.candidates import Candidates, ranges
+from skcrm.io._faults import show
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.sheet import Sheet
+
+
+class Decisions:
+    """The rows of a sheet, grouped by decision in the order of first appearance.
+
+    `order` is the row of each stacked candidate. `owners` and `positions` give each
+    row's decision, and its place among that decision's candidates.
+    """
+
+    def __init__(self, sheet: Sheet, column: str) -> None:
+        ids = _read_ids(sheet, column).dictionary_encode()
+        self.sheet = sheet
+        self.ids = ids.dictionary
+        self.owners = ids.indices.to_numpy()
+        self.counts = np.bincount(self.owners)
+        self.order = np.argsort(self.owners, kind="stable")
+        self.positions = np.empty_like(self.order)
+        self.positions[self.order] = ranges(0, self.counts)
+
+    def stack(self, frame: Any) -> Candidates:
+        """Return the rows of a frame as candidates. Only a user's own index is kept."""
+        stacked = frame.take(self.order)
+        if self.sheet.index is None:
+            stacked = stacked.reset_index(drop=True)
+        return Candidates(stacked, self.counts)
+
+    def chosen_rows(self, is_chosen: Array, name: str) -> Array:
+        """Return each decision's one chosen row."""
+        rows = self.order[is_chosen[self.order]]
+        self._require_each(rows, name, "no chosen row", "Mark exactly one with 1")
+        for second in rows[1:][np.diff(self.owners[rows]) == 0]:
+            self._refuse(
+                second,
+                name,
+                "has two chosen rows. Mark exactly one with 1 or, if several were "
+                f"shown at once, name their slots with {argument('position')}.",
+            )
+        return rows
+
+    def shown_rows(self, slots: Array, name: str) -> Array:
+        """Return the row in each decision's slots, padded with -1."""
+        rows = np.flatnonzero(~np.isnan(slots))
+        rows = rows[np.lexsort((slots[rows], self.owners[rows]))]
+        self._require_each(rows, name, "no shown row", "Number its shown rows from 1")
+        lengths = np.bincount(self.owners[rows])
+        expected = ranges(0, lengths)
+        for wrong in np.flatnonzero(slots[rows] != expected + 1):
+            self._refuse(
+                rows[wrong],
+                name,
+                f"has slot {slots[rows[wrong]]:g} where {expected[wrong] + 1} is due. "
+                "Number the shown rows 1, 2, 3 and so on, and leave the others empty.",
+            )
+        shown = np.full((len(lengths), lengths.max()), -1)
+        shown[self.owners[rows], expected] = rows
+        return shown
+
+    def _require_each(self, rows: Array, name: str, fault: str, remedy: str) -> None:
+        n_rows = np.bincount(self.owners[rows], minlength=len(self.counts))
+        for decision in np.flatnonzero(n_rows == 0):
+            self._refuse(
+                (self.owners == decision).argmax(),
+                name,
+                f"has {fault}. {remedy}. In chunks, its rows must also be adjacent.",
+            )
+
+    def _refuse(self, row: Any, name: str, problem: str) -> NoReturn:
+        decision = show(self.ids[self.owners[row]].as_py())
+        self.sheet.refuse(row, name, f"decision {decision} {problem}")
+
+
+class DecisionStarts:
+    """Finds where decisions begin in successive sheets. Their rows must be adjacent."""
+
+    def __init__(self, column: str) -> None:
+        self.column = column
+        self.seen: set[str] = set()
+        self.last = None
+
+    def __call__(self, sheet: Sheet) -> Array:
+        """Return the rows whose decision is not that of the row above."""
+        ids = _read_ids(sheet, self.column).to_numpy(zero_copy_only=False)
+        starts = np.flatnonzero(np.append(ids[0] != self.last, ids[1:] != ids[:-1]))
+        for row, decision in zip(starts, ids[starts], strict=True):
+            if decision in self.seen:
+                sheet.refuse(
+                    row,
+                    self.column,
+                    f"decision {show(decision)} also has rows further up. To be read "
+                    "in chunks, its rows must be adjacent: sort the table by this "
+                    "column.",
+                )
+            self.seen.add(decision)
+        self.last = ids[-1]
+        return starts
+
+
+def _read_ids(sheet: Sheet, name: str) -> Any:
+    ids = _cells.tidy(sheet.columns[sheet.find(name)])
+    if ids.null_count:
+        row = ids.is_null().index(True).as_py()
+        sheet.refuse(row, name, "the decision is missing. Fill it in on every row.")
+    return ids
