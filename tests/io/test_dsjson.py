@@ -56,9 +56,9 @@ def test_rows_marked_to_be_skipped_are_counted(save):
 
 
 @pytest.mark.parametrize("chunk_size", [None, 1])
-def test_a_checkpoint_and_a_truncated_line(save, chunk_size):
-    checkpoint = '{"RewardValue": 1, "EventId": "a"}'
-    path = save("\n".join([line(), line(), checkpoint, line()[:40]]))
+def test_a_stray_object_and_a_truncated_line(save, chunk_size):
+    stray = '{"EventId": "a"}'
+    path = save("\n".join([line(), line(), stray, line()[:40]]))
     with pytest.raises(ValueError, match=r'line 3: not a decision.*on_error="skip"'):
         list(read_dsjson(path, chunk_size=chunk_size))
     with pytest.warns(SkippedRowsWarning, match="first at line 4") as caught:
@@ -97,3 +97,35 @@ def test_a_bad_line_is_named_with_its_cause(save, text, cause):
 def test_many_brackets_are_not_deep_nesting(save):
     context = {"note": "[{" * 200, "_multi": [{"i": {"n": n}} for n in range(200)]}
     assert read_dsjson(save(line(c=context)))[0].counts.tolist() == [200]
+
+
+@pytest.mark.parametrize("feedback", [True, False])
+def test_rewards_and_checkpoints_are_counted_and_passed_over(save, feedback):
+    reward = '{"RewardValue": 1, "EventId": "a"}'
+    path = save("\n".join([line(), reward, "[CHECKPOINT 12:00]", reward, line()]))
+    with pytest.warns(SkippedRowsWarning) as caught:
+        assert len(read_dsjson(path, feedback=feedback)[0]) == 2
+    assert caught[0].message.counts == {"reward only": 2, "checkpoint": 1}
+
+
+def test_the_labels_keys_are_read_in_any_letter_case(save):
+    text = line().replace("_cost", "_Cost").replace("_probability", "_PROBABILITY")
+    numbered = line(_labelIndex=None, _label_action=1)
+    _, feedback = read_dsjson(save(f"{text.replace('Index', 'index')}\n{numbered}"))
+    assert feedback.actions.tolist() == [1, 0]
+    assert (feedback.losses[0], feedback.propensities[0]) == (-1, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        (line(c=None, age=31, _multi=[{"id": "tea"}, {"id": "soup"}]), "--json"),
+        (line(c={"age": 31}, _multi=[{"id": "tea"}, {"id": "soup"}]), "--json"),
+        ('{"_label": "1:0:0.5", "age": 31}', "--json"),
+        (line(c={"_multi": [{"__aid": 7}, {"__aid": 8}]}), "__aid"),
+    ],
+    ids=range(4),
+)
+def test_related_formats_are_refused_by_name(save, text, name):
+    with pytest.raises(ValueError, match=f"line 1: .*{name}"):
+        read_dsjson(save(text))

@@ -236,3 +236,15 @@ def test_one_run_of_bare_lines_is_a_row_a_line(save):
     path = save("|a x\n|a y\n|a z")
     assert read_vw(path, feedback=False)[0].shape[0] == 3
     assert read_vw(path, feedback=False, adf=True)[0].counts.tolist() == [3]
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_the_eval_format_is_refused_by_name(save, on_error):
+    with pytest.raises(ValueError, match=r"line 2: .*--eval"):
+        read_vw(save("1 2:1:0.5 | a\n2 2:0:0.5 | b\n"), on_error=on_error)
+
+
+@pytest.mark.parametrize("head", ["7\t2:1:0.5 ", "id7\t2:1:0.5 ", "7\t", "1:0:1\t2 "])
+def test_what_vowpal_wabbit_drops_before_a_tab_is_refused(save, head):
+    with pytest.raises(ValueError, match="line 2: tab before the bar"):
+        read_vw(save(f"1:0:0.5 | a\n{head}| a"), adf=False)

@@ -1,5 +1,6 @@
 """Decision Service JSON: one decision a line, with its candidates."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,12 @@ from skcrm.io._vw.collector import (
 from skcrm.io._vw.hashing import Features, hash_features
 
 _OTHER_PROBLEMS = ("_slots", "_outcomes", "_label_ca")
+# Vowpal Wabbit reads the label's keys in any letter case.
+_LABEL_KEYS = {
+    key.lower(): key
+    for key in ("_label_cost", "_label_probability", "_label_Action", "_labelIndex")
+}
+_CHECKPOINT = re.compile(r"\[\s*[^\s{]")
 
 
 def read_dsjson(
@@ -32,7 +39,8 @@ def read_dsjson(
 ) -> Any:
     """Read a log in DSJSON, the JSON format of Vowpal Wabbit's decision services.
 
-    Features get the same columns as in `read_vw`.
+    Features get the same columns as in `read_vw`. Checkpoints and lines that hold only
+    a reward are passed over, and counted in a `SkippedRowsWarning`.
 
     Parameters
     ----------
@@ -79,8 +87,12 @@ def dsjson_decisions(path: FilePath, collector: Collector) -> Iterator[Decision]
             try:
                 if not (line := clean(text).strip()):
                     continue
-                event = dict(parse_object(line, decoder))
-                if collector.feedback and (cause := _reason_to_skip(event)):
+                if _CHECKPOINT.match(line):
+                    faults.leave_out(number, "checkpoint")
+                    continue
+                pairs = parse_object(line, decoder)
+                event = {_LABEL_KEYS.get(k.lower(), k): value for k, value in pairs}
+                if cause := _reason_to_skip(event, collector.feedback):
                     faults.leave_out(number, cause)
                     continue
                 decision = _read_event(number, event, collector)
@@ -90,7 +102,11 @@ def dsjson_decisions(path: FilePath, collector: Collector) -> Iterator[Decision]
                 yield decision
 
 
-def _reason_to_skip(event: dict[str, Any]) -> str | None:
+def _reason_to_skip(event: dict[str, Any], needs_label: bool) -> str | None:
+    if "RewardValue" in event and "c" not in event:
+        return "reward only"
+    if not needs_label:
+        return None
     if not isinstance(event.get("_skipLearn"), bool | None):
         raise LineError("bad label", "_skipLearn must be true or false.")
     if event.get("_skipLearn"):
@@ -107,8 +123,12 @@ def _read_event(number: int, event: dict[str, Any], collector: Collector) -> Dec
                 "another kind of problem",
                 f"{key} belongs to slates or continuous actions, which are not read.",
             )
-    if not context:
-        raise LineError("not a decision", 'the line has no context "c".')
+    if not context or ("_multi" in event and "_multi" not in parts):
+        raise LineError(
+            "not a decision",
+            'DSJSON holds the features and _multi in a context "c". Vowpal Wabbit\'s '
+            "--json format, which has none, is not read.",
+        )
     offers = parts.get("_multi")
     if not (isinstance(offers, list) and {type(offer) for offer in offers} == {tuple}):
         raise LineError("no actions", "c._multi must hold an object for each action.")
@@ -168,6 +188,12 @@ def _walk(pairs: Pairs, namespace: str) -> Iterator[tuple[str, str, float]]:
     """Yield the namespace, name and value of each feature in an object."""
     for key, value in pairs:
         if key.startswith("_"):
+            if key == "__aid":
+                raise LineError(
+                    "action reference",
+                    "__aid stands for features that are stored elsewhere. Export the "
+                    "log with each action's own features.",
+                )
             if key == "_text" and isinstance(value, str):
                 yield from ((namespace, word, 1.0) for word in value.split())
         elif isinstance(value, str):

@@ -41,6 +41,8 @@ def parse_head(text: bytes, bar: bytes) -> Head:
                 "label touches the bar",
                 f"that makes {show(tag)} a tag. Put a space before the bar.",
             )
+    if b"\t" in text:
+        _refuse_tab(text, words)
     if words == [b"shared"]:
         return Head(True, [], None)
     actions, label, has_cost = [], None, False
@@ -82,6 +84,18 @@ def _name_features(body: bytes) -> Iterator[tuple[bytes, bytes, float]]:
             else:
                 yield namespace, b"%d" % position, scale * number
                 position += 1
+
+
+def _refuse_tab(head: bytes, words: list[bytes]) -> None:
+    """Allow a tab only after a whole label, since VW drops what stands before one."""
+    before = head.partition(b"\t")[0].split()
+    is_label = any(word == b"shared" or b":" in word for word in before)
+    if before and words and not (is_label and len(before) >= len(words)):
+        raise LineError(
+            "tab before the bar",
+            f"Vowpal Wabbit would drop {show(b' '.join(before))}. Remove it, or "
+            "replace the tab with a space.",
+        )
 
 
 def _as_number(text: bytes) -> float | None:

@@ -144,10 +144,21 @@ def _blocks(lines: Iterable[_Line | None]) -> Iterator[Iterator[_Line]]:
 
 
 def _read_rows(lines: Iterable[_Line], collector: Collector) -> Iterator[Decision]:
+    # Every line of --eval has a bare action and then the label. In a list of available
+    # actions the two would differ, and to skip the lines where they agree is a bias.
+    may_be_eval = True
     for number, head, features in lines:
         try:
             if isinstance(head, LineError):
                 raise head
+            if not head.label or head.actions[1:] != [head.label.action]:
+                may_be_eval = False
+            if may_be_eval and head.actions[0] == head.actions[1]:
+                raise ValueError(
+                    f"{collector.faults.name}, line {number}: an action is listed "
+                    "twice, as in Vowpal Wabbit's --eval format, which is not read. "
+                    "Remove the evaluated action from the start of every line."
+                )
             available = _available(head, collector)
         except LineError as error:
             collector.faults.reject(number, error)
