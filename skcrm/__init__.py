@@ -12,6 +12,7 @@ from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
 from skcrm._estimators.stack import StackedPOEMClassifier
 from skcrm._estimators.tree import PolicyTreeClassifier
 from skcrm._simulation import BanditLogger
+from skcrm._spaces.fixed import FixedPolicy
 from skcrm._spaces.serving import action_probability, sample_actions
 from skcrm.evaluation import make_counterfactual_scorer
 
@@ -27,6 +28,7 @@ __all__ = [
     "ContinuousFeedback",
     "DRPOEMClassifier",
     "Feedback",
+    "FixedPolicy",
     "MaxEntClassifier",
     "NormPOEMClassifier",
     "POEMClassifier",

@@ -1,12 +1,10 @@
 """A model against the logger, with remedies that a command's user can follow."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 from skcrm._risks.summary import NoOverlapError
 from skcrm.evaluation import Comparison, compare
-from skcrm.evaluation._risk_estimate import RANGE_REMEDY
 from skcrm.exceptions import OverlapWarning
 
 
@@ -35,17 +33,10 @@ def judge(
                 f"{len(feedback):,} rows that should judge it. Log more rows, with "
                 "more exploration, and name the actions alike throughout."
             ) from error
-    sides = {side: _reworded(getattr(result, side)) for side in ("policy", "baseline")}
-    return replace(_reworded(result), **sides)
+    return result
 
 
 def explain_risk(is_reward: bool) -> list[str]:
     """Say what a verdict's figures are."""
     risk = "minus the mean reward" if is_reward else "the mean loss"
     return [f"Risk is {risk}: lower is better. The baseline is the logger."]
-
-
-def _reworded(report: Any) -> Any:
-    remedy = "Log more rows, until their outcomes differ."
-    notes = tuple(note.replace(RANGE_REMEDY, remedy) for note in report.notes)
-    return replace(report, notes=notes)

@@ -25,7 +25,7 @@ class LogMixin:
     """A policy that is learned from a log, and scored on one."""
 
     __metadata_request__fit: ClassVar = LOG_METADATA
-    __metadata_request__score: ClassVar = LOG_METADATA
+    __metadata_request__score: ClassVar = LOG_METADATA | {"groups": True}
 
     _saw_feedback: bool
 
@@ -39,6 +39,7 @@ class LogMixin:
         *,
         actions: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
     ) -> float:
         """Return minus the policy's self-normalised risk on a log.
 
@@ -47,6 +48,8 @@ class LogMixin:
         Parameters
         ----------
         {log}
+        groups : array-like of shape (n_rows,), default=None
+            Rows that may depend on each other. They change no point estimate.
 
         Returns
         -------
@@ -56,7 +59,8 @@ class LogMixin:
         check_is_fitted(self)
         X, y = unpack_log(X, y, losses, propensities, actions)
         if isinstance(y, Feedback):
-            return make_counterfactual_scorer()(self, X, y, sample_weight=sample_weight)
+            scorer = make_counterfactual_scorer()
+            return scorer(self, X, y, sample_weight=sample_weight, groups=groups)
         if not self._saw_feedback:
             return super().score(X, y, sample_weight=sample_weight)  # type: ignore[misc]
         raise ValueError(

@@ -1,11 +1,14 @@
 """Cross-fitted models of the loss, for the doubly robust risks."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any, Protocol
 
 import numpy as np
 from sklearn import config_context
+from sklearn.base import is_classifier
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import has_fit_parameter
@@ -16,6 +19,8 @@ from skcrm._base.typing import Array, Matrix, Seed
 from skcrm._data import Feedback
 from skcrm._data.blocks import LocalBlocks
 from skcrm._data.candidates import features_of
+from skcrm._data.encoder import as_numbers
+from skcrm._data.indexing import take_rows
 from skcrm._nuisance.ridge import cross_fit_ridge
 from skcrm._optim.block import Block
 from skcrm._optim.problem import Problem
@@ -66,31 +71,75 @@ class RidgeModel:
 
 @dataclass
 class RegressorModel:
-    """Clones of a user's regressor, on the space's `regressor_inputs`."""
+    """Clones of a user's regressor or classifier, on the space's `regressor_inputs`.
+
+    A pipeline that begins by picking columns by name gets `frame`, the features as the
+    user gave them. The action's indicators then join what its first step gives.
+    """
 
     regressor: Any
     rng: np.random.RandomState
+    frame: Any = None
 
     def cross_fit(self, log: Block, folds: Array) -> LossTable:
         baseline = np.empty(len(log))
         effects = np.empty((log.features.shape[0], log.space.n_columns))
         for fold in np.unique(folds):
-            rows = np.flatnonzero(folds == fold)
-            train = log.take(np.flatnonzero(folds != fold))
-            table = self._tabulate(train, log.take(rows))
-            baseline[rows], effects[log.space.take(rows)[1]] = table
+            test, train = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+            model, encoded = seeded_clone(self.regressor, self.rng), log
+            if picks_by_name(model) and hasattr(self.frame, "columns"):
+                model, encoded = model[1:], self._encode(model[0], log, train)
+            table = self._tabulate(model, encoded.take(train), encoded.take(test))
+            baseline[test], effects[log.space.take(test)[1]] = table
         return LossTable(baseline, effects)
 
-    def _tabulate(self, train: Block, test: Block) -> LossTable:
+    def _encode(self, step: Any, log: Block, train: Array) -> Block:
+        space, entries = log.space.take(train)
+        losses = space.per_entry(log.losses[train])[:, 0]
+        step.fit(take_rows(self.frame, entries), losses)
+        features = step.transform(self.frame)
+        return replace(log, features=_check_features(features, finite=False))
+
+    def _tabulate(self, model: Any, train: Block, test: Block) -> LossTable:
         space, rng = train.space, self.rng
         inputs = space.regressor_inputs(train.features, space.indicators(train.codes))
-        model = seeded_clone(self.regressor, rng)
-        model = fit_weighted(model, inputs, train.losses, train.mass)
         return test.space.tabulate(
-            model.predict,
+            fit_loss_predictor(model, inputs, train.losses, train.mass),
             test.features,
             lambda: train.codes[rng.randint(len(train), size=len(test))],
         )
+
+
+def picks_by_name(model: Any) -> bool:
+    """Tell whether a pipeline's first step needs a frame."""
+    first = model[0] if isinstance(model, Pipeline) else None
+    return isinstance(first, ColumnTransformer) and any(
+        callable(columns)
+        or np.asarray(getattr(columns, "start", columns)).dtype.kind in "OU"
+        for _, _, columns in first.transformers
+    )
+
+
+def fit_loss_predictor(
+    model: Any, X: Matrix, losses: Array, weights: Array
+) -> Callable[[Matrix], Array]:
+    """Fit a model of the loss, and return a function from inputs to expected losses.
+
+    A classifier takes each value of the loss for a class.
+    """
+    if not (hasattr(model, "__sklearn_tags__") and is_classifier(model)):
+        return fit_weighted(model, X, losses, weights).predict
+    values, classes = np.unique(losses, return_inverse=True)
+    if not hasattr(model, "predict_proba") or (len(values) > 2 and (values % 1).any()):
+        raise ValueError(
+            "loss_model must be a scikit-learn regressor, or a classifier with "
+            "predict_proba if the losses are two values or whole numbers; got "
+            f"{model!r} for {len(values)} different losses."
+        )
+    if len(values) == 1:
+        return lambda inputs: np.full(inputs.shape[0], values[0])
+    model = fit_weighted(model, X, classes, weights)
+    return lambda inputs: model.predict_proba(inputs) @ values
 
 
 def cross_fit_losses(
@@ -103,18 +152,22 @@ def cross_fit_losses(
     groups: Any = None,
     random_state: Seed = None,
 ) -> Any:
-    """Model each row's losses from the other folds, given numeric contexts."""
+    """Model each row's losses from the other folds. `X` may be a frame."""
     rng = check_random_state(random_state)
-    features = check_array(
-        features_of(X),
-        accept_sparse="csr",
-        dtype=[np.float64, np.float32],
-        ensure_all_finite=regressor is None,
-        input_name="X",
-    )
+    features = _check_features(features_of(as_numbers(X)), finite=regressor is None)
     log = Block.of(features, feedback, space, sample_weight)
     folds = cross_fitting_folds(log, groups, rng)
-    return make_loss_model(space, regressor, rng).cross_fit(log, folds)
+    model = make_loss_model(space, regressor, rng)
+    if isinstance(model, RegressorModel):
+        model.frame = features_of(X)
+    return model.cross_fit(log, folds)
+
+
+def _check_features(features: Any, *, finite: bool) -> Matrix:
+    dtypes = [np.float64, np.float32]
+    return check_array(
+        features, "csr", dtype=dtypes, ensure_all_finite=finite, input_name="X"
+    )
 
 
 def cross_fitting_folds(log: Block, groups: Any, rng: np.random.RandomState) -> Array:

@@ -26,6 +26,11 @@ class WeightedRows:
     residuals: Any = None
     #: The same rows under the policy that this one is compared with.
     baseline: Any = None
+    #: Each row's group as a number below `n_groups`, if rows may depend on each other.
+    groups: Any = None
+    n_groups: int = 0
+    #: Where the propensity is 1, so that the log says nothing of other actions.
+    is_certain: Any = None
     first_row: int = 0
 
     @classmethod
@@ -66,10 +71,49 @@ class WeightedRows:
 
     def split(self) -> list[Self]:
         """Cut into views of `BLOCK_ROWS` rows."""
+        if len(self) and self.n_groups > BLOCK_ROWS / 8:
+            return [self]  # Each view would yield a sum for every group.
         return [
             replace(self.take(slice(i, i + BLOCK_ROWS)), first_row=self.first_row + i)
             for i in range(0, len(self), BLOCK_ROWS)
         ]
+
+    @property
+    def completed_weights(self) -> Array:
+        """The weights, but 1 on certain rows: what they lack there is not chance."""
+        if self.is_certain is None or not self.is_certain.any():
+            return self.weights
+        return np.where(self.is_certain, 1.0, self.weights)
+
+    def completed(self, loss: float, baseline_loss: float) -> Self:
+        """Give this loss to all that the policy does otherwise on certain rows."""
+        kept = np.where(self.is_certain, self.weights, 1.0)
+        rows = self._where_certain(kept * self.losses + (1 - kept) * loss)
+        if self.baseline is None:
+            return rows
+        return replace(rows, baseline=self.baseline.completed(baseline_loss, loss))
+
+    def as_logged_where_certain(self, losses: Array) -> Self:
+        """Return the rows of the policy that leaves certain decisions as they were."""
+        rows = self._where_certain(losses)
+        if self.baseline is None:
+            return rows
+        return replace(rows, baseline=self.baseline.as_logged_where_certain(losses))
+
+    def _where_certain(self, losses: Array) -> Self:
+        """Return the rows with these losses, known exactly, on the certain ones."""
+        known: dict[str, Any] = {
+            "weights": 1.0,
+            "losses": losses,
+            "expected": losses,
+            "residuals": 0.0,
+        }
+        changed: dict[str, Any] = {
+            name: np.where(self.is_certain, value, getattr(self, name))
+            for name, value in known.items()
+            if getattr(self, name) is not None
+        }
+        return replace(self, **changed)
 
     def scaled(self, values: Array) -> Array:
         """Return `values` times the row weights."""

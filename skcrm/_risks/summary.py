@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from skcrm._base.typing import Array
 from skcrm._base.wording import advice
 from skcrm._data.blocks import Blocks, Extremes
+from skcrm._risks.groups import jackknife_moments, sums_by_group
 from skcrm._risks.overlap import FEW_ROWS, effective_size
-from skcrm._risks.ratio import bessel_factor, moments_of, ratio_estimate
+from skcrm._risks.ratio import Terms, bessel_factor, moments_of, ratio_estimate
 from skcrm._risks.rows import WeightedRows
 
 # Sound multilabel policies reach held-out mean weights of a few hundredths.
@@ -16,6 +18,8 @@ _LEAST_MEAN_WEIGHT = 1e-3
 _N_LEVELS = 12
 # Propensities rounded to five digits move the mean weight by less than this.
 _ROUNDING = 1e-4
+# The chance of lying three standard errors or more to one side.
+_THREE_SIGMA = float(ndtr(-3))
 
 
 class NoOverlapError(ValueError):
@@ -31,6 +35,7 @@ class Summary:
     n_decisions: float
     mean_loss: float
     mean_weight: float
+    #: The standard error of `mean_weight` plus `unsupported_share`.
     mean_weight_error: float
     effective_sample_size: float
     min_weight: float
@@ -41,6 +46,24 @@ class Summary:
     #: The mean weight that is left without the heaviest row.
     remaining_weight: float
     is_small: bool
+    #: The share of the policy's decisions that differ from one of propensity 1.
+    unsupported_share: float
+    n_groups: int | None
+    #: Kish's effective number of groups; infinite if each row is independent.
+    effective_groups: float
+    #: The most decisions that one group stands for.
+    max_group_mass: float
+
+    @property
+    def by_group(self) -> bool:
+        """Whether some rows may depend on each other."""
+        return self.effective_groups < np.inf
+
+    def quantile(self, tail: float) -> float:
+        """Return the error, in standard errors, that has the chance `tail`."""
+        if self.effective_groups < 1.5:
+            return np.inf
+        return -float(stdtrit(self.effective_groups - 1, tail))
 
     @property
     def weight_levels(self) -> list[float]:
@@ -60,32 +83,42 @@ class Summary:
 
     @property
     def lacks_weight(self) -> bool:
-        """Whether the mean weight is too far below 1 for chance."""
-        return 1 - self.mean_weight > 3 * self.mean_weight_error + _ROUNDING
+        """Whether the mean weight is too far below 1 for chance and forced rows."""
+        return self._is_beyond_chance(1 - self.mean_weight - self.unsupported_share)
 
     @property
     def has_excess_weight(self) -> bool:
         """Whether the mean weight is too far above 1 for chance."""
-        return self.mean_weight - 1 > 3 * self.mean_weight_error + _ROUNDING
+        return self._is_beyond_chance(self.mean_weight + self.unsupported_share - 1)
+
+    def _is_beyond_chance(self, gap: float) -> bool:
+        return (gap - _ROUNDING) / self.quantile(_THREE_SIGMA) > self.mean_weight_error
 
 
 def summarise(blocks: Blocks) -> Summary:
-    """Pass once over one policy's blocks."""
+    """Pass once over one policy's blocks, and once more if they have groups."""
     found = blocks.reduce(_totals_and_extremes)
     if found is None:
         raise ValueError("sample_weight is zero in every row. Let some row count.")
     moments, totals, ends = found
-    n_present, n_rows, total_loss = totals.tolist()
-    total, n_decisions, squares = moments[:3].tolist()
-    mean_weight, error = ratio_estimate(moments)
+    n_present, n_rows, total_loss, total, squares, has_groups = totals.tolist()
+    n_decisions, error = moments[1], ratio_estimate(moments)[1] * bessel_factor(n_rows)
     w_low, low, *_ = ends.low.tolist()
     w_high, high, max_row_weight, heaviest = ends.high.tolist()
+    n_groups, effective_groups, max_group_mass = None, np.inf, max_row_weight
+    if has_groups:
+        sums = sums_by_group(blocks, _completed_weights)
+        n_groups = int(np.count_nonzero(sums[1]))
+        if not n_groups == n_present >= n_rows:
+            error = ratio_estimate(jackknife_moments(sums))[1]
+            effective_groups = min(effective_size(s.sum(), s @ s) for s in sums)
+            max_group_mass = sums[1].max()
     return Summary(
         n_rows=n_rows,
-        n_decisions=n_decisions,
-        mean_loss=total_loss / n_decisions,
-        mean_weight=mean_weight,
-        mean_weight_error=error * bessel_factor(n_rows),
+        n_decisions=float(n_decisions),
+        mean_loss=float(total_loss / n_decisions),
+        mean_weight=float(total / n_decisions),
+        mean_weight_error=error,
         effective_sample_size=effective_size(total, squares),
         min_weight=w_low,
         max_weight=w_high,
@@ -94,6 +127,11 @@ def summarise(blocks: Blocks) -> Summary:
         max_row_weight=max_row_weight,
         remaining_weight=(total - heaviest) / n_decisions,
         is_small=n_present < FEW_ROWS,
+        # Rounding leaves a trace where the policy does just what was forced.
+        unsupported_share=max(round(float((moments[0] - total) / n_decisions), 9), 0.0),
+        n_groups=n_groups,
+        effective_groups=effective_groups,
+        max_group_mass=max_group_mass,
     )
 
 
@@ -116,9 +154,17 @@ def no_overlap_message(summary: Summary, name: str = "policy") -> str:
     )
 
 
+def _completed_weights(rows: WeightedRows) -> Terms:
+    return rows.mean_terms(rows.completed_weights)
+
+
 def _totals_and_extremes(rows: WeightedRows) -> tuple[Array, Array, Extremes]:
-    weighted, mass = terms = rows.mean_terms(rows.weights)
-    n_rows = rows.counted(np.ones(len(rows))).sum()
-    totals = np.array([len(rows), n_rows, rows.counted(mass) @ rows.losses])
-    columns = rows.weights, rows.losses, mass, rows.counted(weighted)
-    return moments_of(terms, rows.repeats), totals, Extremes.of(columns, axis=1)
+    terms = _completed_weights(rows)
+    weighted, mass = rows.scaled(rows.weights), terms[1]
+    counted = rows.counted(weighted)
+    n_rows = len(rows) if rows.repeats is None else rows.repeats.sum()
+    totals = [len(rows), n_rows, rows.counted(mass) @ rows.losses, counted.sum()]
+    totals += [counted @ weighted, rows.groups is not None]
+    columns = rows.weights, rows.losses, mass, counted
+    ends = Extremes(*(np.array(list(map(end, columns))) for end in (np.min, np.max)))
+    return moments_of(terms, rows.repeats), np.array(totals), ends

@@ -30,6 +30,8 @@ class ActionSpace(ABC):
     n_columns: int
     #: How many independent choices make up one action.
     n_choices = 1
+    #: Whether an action's name means the same thing in every row.
+    has_named_actions = True
     #: What a classifier over this space calls `classes_`.
     classes: Array
 
@@ -52,9 +54,9 @@ class ActionSpace(ABC):
         """Return the same actions with as few columns of scores as will do."""
         return self
 
-    def check_actions(self, actions: Any) -> Array:
+    def check_actions(self, actions: Any, name: str = "actions") -> Array:
         """Return a user's actions in the form in which a log holds them."""
-        return check_actions(actions)
+        return check_actions(actions, name=name)
 
     def encode(self, actions: Array) -> Array:
         """Return the codes of checked actions."""
@@ -118,6 +120,10 @@ class ActionSpace(ABC):
     def take(self, rows: Array | slice) -> tuple[Self, Array | slice]:
         """Return the space of some rows of the log, and the index of their entries."""
         return self, rows
+
+    def describe_leak(self, actions: Array) -> str | None:
+        """Return how the contexts give the logged actions away, if they plainly do."""
+        return None
 
     def profile(self, codes: Array) -> Array:
         """Return figures of each action, whose range `describe_fault` is given."""

@@ -77,7 +77,7 @@ class Continuous(ActionSpace):
     def restore(cls, X: Any, classes: Array) -> NoReturn:
         raise ValueError("A classifier has no continuous actions. Use CRMRegressor.")
 
-    def check_actions(self, actions: Any) -> Array:
+    def check_actions(self, actions: Any, name: str = "actions") -> Array:
         return check_amounts(actions)
 
     def log_likelihood(self, scores: Array, codes: Array) -> tuple[Array, Array]:

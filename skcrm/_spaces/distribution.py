@@ -43,6 +43,17 @@ class Distribution(ABC):
         """Return what `predict_proba` gives. The space's `from_table` reads it."""
         raise NotImplementedError(f"{type(self).__name__} has no table.")
 
+    def weigh(
+        self, feedback: Any, modelled: Any = None
+    ) -> tuple[Array, Array, Array | None]:
+        """Return each logged row's importance weight, loss and modelled residual."""
+        with np.errstate(over="ignore"):
+            weights = self.prob(feedback.actions) / feedback.propensities
+        if modelled is None:
+            return weights, feedback.losses, None
+        logged = self.space.point_mass(feedback.actions).expect(modelled)
+        return weights, feedback.losses, feedback.losses - logged
+
     def draw(self, rng: np.random.RandomState) -> tuple[Array, Array]:
         """Return random actions, and the propensities to log beside them."""
         actions = self.sample(rng)

@@ -9,10 +9,11 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._base.wrappers import unwrap
 from skcrm._data import Feedback
-from skcrm._data.checks import check_actions
-from skcrm._data.chunks import is_chunked
+from skcrm._data.checks import check_actions, check_same_length
+from skcrm._data.chunks import is_chunked, refuse_lazy
 from skcrm._data.indexing import take_rows
 from skcrm._spaces import Distribution, Multilabel, infer_space, space_named
+from skcrm._spaces.fixed import FixedPolicy, decide
 
 
 class Policy(ABC):
@@ -20,15 +21,18 @@ class Policy(ABC):
 
     #: An array that belongs to the rows of one log, and is cut into blocks with it.
     per_row: Any = None
-    needs_contexts = False
 
     @abstractmethod
     def distribution(self, X: Any, logged: Any = None) -> Distribution:
         """Return what the policy does on `X`.
 
-        `logged`, the rows' feedback or actions, tells the kind of action to a policy
-        that does not know it.
+        `logged`, the rows' feedback, tells the kind of action to a policy that does
+        not know it.
         """
+
+    def on_log(self, X: Any, logged: Feedback) -> "Policy":
+        """Check the policy against a whole log, and return it ready for its blocks."""
+        return self
 
     def on_block(self, per_row: Any, first_row: int) -> Self:
         """Return the policy for a block of the log, given its part of `per_row`."""
@@ -36,21 +40,32 @@ class Policy(ABC):
 
 
 def as_policy(policy: Any, *, greedy: bool = False) -> Policy:
-    """Return a model or an array as a `Policy`. `greedy` keeps its likeliest action."""
+    """Return a model, a rule or an array as a `Policy`.
+
+    `greedy` keeps only its likeliest action.
+    """
+    if isinstance(policy, FixedPolicy):
+        return DecisionPolicy(policy.actions, policy.classes)
     if hasattr(policy, "predict") or hasattr(policy, "predict_proba"):
         return ModelPolicy(policy, greedy)
+    if callable(policy):
+        return DecisionPolicy(policy)
+    if not is_chunked(policy):
+        refuse_lazy(policy, "The policy")
     table = policy if is_chunked(policy) else np.asarray(policy)
+    if _holds_text(table):
+        return DecisionPolicy(policy)
     if table.ndim not in (1, 2) or table.dtype.kind not in "biuf":
         raise ValueError(
             "A policy must be a fitted classifier, a vector with its probability of "
             "each logged action, or a table with a column for each action; got "
-            f"{type(policy).__name__} of shape {table.shape} and type {table.dtype}."
+            f"{type(policy).__name__} of shape {table.shape} and type {table.dtype}. "
+            "For an action, or one for each row, pass FixedPolicy(actions)."
         )
     if greedy and table.ndim == 1:
         raise ValueError(
-            "greedy=True needs a classifier, or a table with a column for each "
-            "action. In a vector, pass 1 where the policy picks the logged "
-            "action and 0 elsewhere."
+            "greedy=True needs a classifier, or a table with a column for each action. "
+            "For decisions that you already have, pass FixedPolicy(decisions)."
         )
     names = np.array(list(policy.columns)) if hasattr(policy, "columns") else None
     return TablePolicy(table, names, greedy)
@@ -66,18 +81,20 @@ class ModelPolicy(Policy):
 
     model: Any
     greedy: bool = False
-    needs_contexts = True
+
+    def on_log(self, X: Any, logged: Feedback) -> Policy:
+        if X is None:
+            raise ValueError("X is None, but a classifier needs the contexts. Pass X.")
+        return self
 
     def distribution(self, X: Any, logged: Any = None) -> Distribution:
-        model, kind = self.model, self._kind
+        model, kind, learner = self.model, self._kind, unwrap(self.model)[1]
         if kind is not None and kind.feedback_class is not Feedback:
-            learner, X = self._at_the_learner(X)
-            distribution = learner.__skcrm_distribution__(X)
+            distribution = learner.__skcrm_distribution__(self._transform(X))
             return distribution.greedy() if self.greedy else distribution
-        if isinstance(logged, Feedback) and type(logged) is not Feedback:
-            space = infer_space(X, logged)
-            if space.feedback_class is not Feedback:
-                return space.point_mass(np.asarray(model.predict(X)))
+        if isinstance(learner, FixedPolicy) or _is_declared(X, logged):
+            decisions = DecisionPolicy(model.predict, getattr(learner, "classes", None))
+            return decisions.distribution(X, logged)
         if self.greedy:
             predicted = self._predict(X)
             space = infer_space(X, predicted, getattr(model, "classes_", None))
@@ -101,18 +118,17 @@ class ModelPolicy(Policy):
         """Return the distribution over what is on offer, which a pipeline may build."""
         if self._kind is None or not self._kind.has_candidates:
             return self.distribution(X)
-        learner, X = self._at_the_learner(X)
-        return ModelPolicy(learner, self.greedy).distribution(X)
+        learner = unwrap(self.model)[1]
+        return ModelPolicy(learner, self.greedy).distribution(self._transform(X))
 
     @property
     def _kind(self) -> Any:
         return space_named(getattr(unwrap(self.model)[1], "action_space_", None))
 
-    def _at_the_learner(self, X: Any) -> tuple[Any, Any]:
-        transformers, learner = unwrap(self.model)
-        for transformer in transformers:
+    def _transform(self, X: Any) -> Any:
+        for transformer in unwrap(self.model)[0]:
             X = transformer.transform(X)
-        return learner, X
+        return X
 
     def _predict(self, X: Any) -> Array:
         return check_actions(self.model.predict(X), name="The policy's prediction")
@@ -124,6 +140,53 @@ class ModelPolicy(Policy):
         else:
             action = np.empty((1, 1) if self._kind is Multilabel else 1)
         return infer_space(X, action, getattr(self.model, "classes_", None))
+
+
+@dataclass(eq=False)
+class DecisionPolicy(Policy):
+    """The `actions` and `classes` of a `FixedPolicy`."""
+
+    actions: Any
+    classes: Any = None
+    per_row: Any = None
+
+    def on_log(self, X: Any, logged: Feedback) -> Policy:
+        if callable(self.actions) and X is None:
+            raise ValueError("X is None, but a function needs the contexts. Pass X.")
+        if callable(self.actions) and is_chunked(X):
+            return self
+        # Once for all rows, since a rule such as "the top tenth" looks at them all.
+        decisions = decide(self.actions, X, len(logged), logged.actions.ndim - 1)
+        if is_chunked(logged.actions) or is_chunked(decisions):
+            return DecisionPolicy(None, self.classes, decisions)
+        check_same_length(feedback=len(logged), decisions=len(decisions))
+        space = replace(self, per_row=decisions).distribution(X, logged).space
+        names = space.column_names
+        if names is not None and self.classes is None:
+            names = np.sort(space.classes)
+        return DecisionPolicy(None, names, decisions)
+
+    def on_block(self, per_row: Any, first_row: int) -> Self:
+        return replace(self, per_row=per_row)
+
+    def distribution(self, X: Any, logged: Any = None) -> Distribution:
+        name, decisions = "The policy's decisions", self.per_row
+        if decisions is None:
+            decisions = FixedPolicy(self.actions).predict(X)
+        classes = self.classes
+        if classes is not None:
+            classes = check_actions(classes, name="classes")
+        if logged is None:
+            logged = check_actions(decisions, name=name)
+        space = infer_space(X, logged, classes)
+        decisions = space.check_actions(decisions, name)
+        if _holds_text(decisions) != _holds_text(getattr(logged, "actions", logged)):
+            raise ValueError(
+                f"{name} look like {decisions[:1].tolist()[0]!r}, but the log's "
+                f"actions like {logged.actions[:1].tolist()[0]!r}. Pass a fitted "
+                "classifier, or decisions that name the actions as the log does."
+            )
+        return space.point_mass(decisions)
 
 
 @dataclass(eq=False)
@@ -145,8 +208,20 @@ class TablePolicy(Policy):
         names = np.arange(table.shape[1]) if self.names is None else self.names
         distribution = infer_space(X, logged, names).from_table(table, self.first_row)
         if distribution.space.column_names is not None:
-            _check_columns(names, getattr(logged, "actions", logged))
+            self._check_columns(names, logged.actions)
         return distribution.greedy() if self.greedy else distribution
+
+    def _check_columns(self, names: Array, actions: Array) -> None:
+        """Let a frame lack an action, unless that looks like a column's other name."""
+        lacking = actions[~np.isin(actions, names)].tolist()
+        unmatched = names[~np.isin(names, actions)].tolist() if lacking else []
+        if lacking and (self.names is None or unmatched):
+            other = f", and no row has the action {unmatched[0]!r}" if unmatched else ""
+            raise ValueError(
+                f"The policy's table has no column for the action {lacking[0]!r}{other}"
+                ". Number the actions from 0, or pass a data frame with the actions as "
+                "its column names."
+            )
 
 
 @dataclass(eq=False)
@@ -165,6 +240,19 @@ class LoggedChances(Distribution):
     sample = mode = _refuse
 
 
+def _is_declared(X: Any, logged: Any) -> bool:
+    """Tell whether the log's class names its kind, whose models just `predict`."""
+    if logged is None or type(logged) is Feedback:
+        return False
+    return infer_space(X, logged).feedback_class is not Feedback
+
+
+def _holds_text(values: Any) -> bool:
+    if values.dtype == object and not is_chunked(values):
+        return any(isinstance(value, str) for value in values.flat[:100])
+    return values.dtype.kind in "OUS"
+
+
 def _check_chances(table: Any, name: str, first_row: int = 0) -> Array:
     table = np.asarray(table, dtype=np.float64)
     is_bad = ~((table >= 0) & (table <= 1 + 1e-6))
@@ -173,19 +261,9 @@ def _check_chances(table: Any, name: str, first_row: int = 0) -> Array:
             f"{name} must give probabilities in [0, 1], but row "
             f"{first_row + np.argwhere(is_bad)[0, 0]} has {table[is_bad][0]}. Pass "
             "h(a|x), whose values add up to 1 over the actions: not weights, percent "
-            "or logarithms."
+            "or logarithms. For decisions, pass FixedPolicy(decisions)."
         )
     return table
-
-
-def _check_columns(names: Array, actions: Array) -> None:
-    is_known = np.isin(actions, names)
-    if not is_known.all():
-        raise ValueError(
-            "The policy's table has no column for the action "
-            f"{actions[~is_known].tolist()[0]!r}. Number the actions from 0, or "
-            "pass a data frame with the actions as its column names."
-        )
 
 
 def _chances_of_one(tables: list[Array], classes: list[Array]) -> Array:

@@ -17,6 +17,9 @@ from skcrm._spaces.discrete import (
     finite_losses,
 )
 
+# In fewer rows, a logger may pick the first candidate every time by chance.
+_ENOUGH_CHOICES = 30
+
 
 class Ragged(DiscreteSpace):
     """Entries have a row for each candidate. Codes count from each row's first one."""
@@ -38,7 +41,10 @@ class Ragged(DiscreteSpace):
     @classmethod
     def of(cls, X: Candidates, actions: Any = None, classes: Any = None) -> Self:
         width = max(X.width or 0, X.positions.max(initial=0) + 1)
-        return cls(X.counts, X.positions, width)
+        space = cls(X.counts, X.positions, width)
+        # A width is given where each position stands for one action in all rows.
+        space.has_named_actions = X.width is not None
+        return space
 
     @classmethod
     def restore(cls, X: Candidates, classes: Array) -> Self:
@@ -154,6 +160,15 @@ class Ragged(DiscreteSpace):
         offered = np.bincount(slots, mass[self.rows])
         counts = dict(zip(names, taken, strict=True))
         return ActionCounts(names, codes, offered, True, counts)
+
+    def describe_leak(self, actions: Array) -> str | None:
+        has_choice = self.counts > 1
+        if has_choice.sum() < _ENOUGH_CHOICES or self.encode(actions).any():
+            return None
+        return (
+            "The logged candidate stands first in every row, so a policy that breaks "
+            "ties by position picks it far too often. Shuffle each row's candidates."
+        )
 
     def describe_fault(self, low: Array, high: Array, is_long: bool) -> str | None:
         return None  # The same position is another candidate in each row.

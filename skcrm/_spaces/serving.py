@@ -7,8 +7,10 @@ from sklearn.utils import check_random_state
 
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array, Seed
+from skcrm._base.wrappers import unwrap
 from skcrm._data.checks import check_same_length
 from skcrm._data.indexing import count_rows
+from skcrm._spaces.fixed import FixedPolicy
 from skcrm._spaces.policy import ModelPolicy
 
 
@@ -17,8 +19,8 @@ def action_probability(policy: Any, X: Any, actions: Any) -> Array:
 
     Parameters
     ----------
-    policy : fitted classifier
-        Any classifier or pipeline with `predict_proba`.
+    policy : fitted model, FixedPolicy or callable
+        Any classifier or pipeline with `predict_proba`, or decisions.
     X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
         The contexts.
     actions : array-like of shape (n_rows,) or (n_rows, n_labels)
@@ -29,7 +31,7 @@ def action_probability(policy: Any, X: Any, actions: Any) -> Array:
     ndarray of shape (n_rows,)
         ``h(a|x)``; 0 for an action that the policy never saw.
     """
-    distribution = ModelPolicy(policy).distribution(X)
+    distribution = ModelPolicy(_as_model(policy)).distribution(X)
     actions = distribution.space.check_actions(actions)
     check_same_length(X=count_rows(X), actions=len(actions))
     return distribution.including(actions).prob(actions)
@@ -48,8 +50,8 @@ def sample_actions(
 
     Parameters
     ----------
-    policy : fitted classifier
-        Any classifier or pipeline with `predict_proba`.
+    policy : fitted model, FixedPolicy or callable
+        Any classifier or pipeline with `predict_proba`, or decisions.
     X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
         The contexts.
     epsilon : float, default=0.0
@@ -74,7 +76,14 @@ def sample_actions(
     check_number("epsilon", epsilon, 0, 1, brackets="[]")
     if isinstance(random_state, np.random.Generator):
         random_state = np.random.RandomState(random_state.bit_generator)
-    distribution = ModelPolicy(policy, greedy).offered(X)
+    distribution = ModelPolicy(_as_model(policy), greedy).offered(X)
+    rule = unwrap(_as_model(policy))[1]
+    lacks_classes = isinstance(rule, FixedPolicy) and rule.classes is None
+    if epsilon and lacks_classes and distribution.space.column_names is not None:
+        raise ValueError(
+            "Decisions alone do not say which other actions there are to explore. "
+            "Pass FixedPolicy(actions, classes=...)."
+        )
     if available is None:
         distribution = distribution.explore(epsilon)
     else:
@@ -89,3 +98,8 @@ def sample_actions(
             "policy or a smaller epsilon."
         )
     return actions, propensities
+
+
+def _as_model(policy: Any) -> Any:
+    is_rule = isinstance(policy, str) or callable(policy)
+    return FixedPolicy(policy) if is_rule and not hasattr(policy, "predict") else policy

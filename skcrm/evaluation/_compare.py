@@ -12,15 +12,22 @@ from skcrm._base.parameters import check_option
 from skcrm._base.typing import Seed
 from skcrm._data import Feedback
 from skcrm._risks import make_risk
+from skcrm.evaluation._audit.contradiction import find_contradiction
+from skcrm.evaluation._doubts import alarms, contradicts_policy, misreadings, warn
 from skcrm.evaluation._estimate import judge
+from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.paired import paired_difference
 from skcrm.evaluation._intervals.rule import NEGLIGIBLE, IntervalRule
 from skcrm.evaluation._report import Report, format_interval
-from skcrm.evaluation._risk_estimate import RiskEstimate, alarms, describe, warn
+from skcrm.evaluation._risk_estimate import RiskEstimate, describe
 from skcrm.evaluation._weighing import weigh
 
 # The chance of a verdict that `rows_needed` plans for.
 _POWER = 0.8
+_WITHHELD = (
+    "No verdict is given: the log shows far more importance weight than chance allows, "
+    "so these figures cannot be trusted."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,14 +44,18 @@ class Comparison(Report):
     confidence : float
         Its two-sided level.
     verdict : {"better", "worse", "inconclusive"}
-        Whether the interval lies below 0, above it, or around it.
+        Whether the interval lies below 0, above it, or around it. It is also
+        inconclusive where the log contradicts the propensities or the policy.
     rows_needed : int or None
         If inconclusive, roughly how many rows in all would give a verdict four times
-        in five, were the difference what it seems. None if more rows would not help.
+        in five, were the difference what it seems and new groups like the present ones.
+        None if more rows would not help.
     policy, baseline : RiskEstimate
         Each side on its own.
     notes : tuple of str
         All caveats, in words.
+    n_groups : int or None
+        The number of groups, if `groups` was given.
     """
 
     __module__ = "skcrm.evaluation"
@@ -59,6 +70,7 @@ class Comparison(Report):
     policy: RiskEstimate
     baseline: RiskEstimate
     notes: tuple[str, ...]
+    n_groups: int | None = None
 
     def _layout(self) -> tuple[str, dict[str, str], Iterable[str]]:
         level, own, other = self.confidence, self.policy, self.baseline
@@ -70,11 +82,13 @@ class Comparison(Report):
             "baseline's risk": format_interval(
                 other.risk, other.lower, other.upper, level
             ),
-            "effective rows": f"{own.effective_sample_size:,.1f} of {own.n_rows:,.0f}",
+            "effective rows": own._describe_rows(),
         }
         if self.rows_needed is not None:
+            groups = "" if self.n_groups is None else " in groups like these"
             figures["to settle it"] = (
-                f"about {self.rows_needed:,} rows, if the difference is as estimated"
+                f"about {self.rows_needed:,} rows{groups}, if the difference is as "
+                "estimated"
             )
         return f"Verdict: {self.verdict}", figures, self.notes
 
@@ -98,6 +112,7 @@ def compare(
     sample_weight: Any = None,
     groups: Any = None,
     random_state: Seed = 0,
+    keep_certain: bool = False,
 ) -> Comparison:
     """Tell whether a policy beats the logger, or another policy, on a held-out log.
 
@@ -105,15 +120,19 @@ def compare(
     of the normal intervals that one more row, of extreme weight and loss, would give.
     Where `estimate_risk` widens either side for unseen weights, it widens as much.
 
+    No verdict is given against the evidence: if the log shows far more weight than
+    chance allows, overall, on one action or in one region of `X`, the result is
+    "inconclusive" and a note names the likely cause.
+
     Parameters
     ----------
-    policy : fitted classifier or array-like
+    policy : fitted model, FixedPolicy, callable or array-like
         As in `estimate_risk`.
     X : array-like, sparse matrix, Candidates or None
         The contexts.
     feedback : Feedback
         The logged actions, losses and propensities.
-    baseline : fitted classifier or array-like, default=None
+    baseline : the same kinds as policy, default=None
         The policy to beat. By default the logger, whose risk is the mean loss.
     method, M : str and float, default="snips" and None
         The estimator for both sides, as in `estimate_risk`.
@@ -128,6 +147,8 @@ def compare(
         As in `estimate_risk`.
     random_state : int, RandomState instance or None, default=0
         Seeds the folds of a loss model.
+    keep_certain : bool, default=False
+        As in `estimate_risk`, for both sides.
 
     Returns
     -------
@@ -155,44 +176,87 @@ def compare(
         loss_model=loss_model,
         sample_weight=sample_weight,
         groups=groups,
+        keep_certain=keep_certain,
         random_state=random_state,
     )
     own = judge(policy, "policy", blocks, estimator, loss_range)
     baseline_blocks = blocks.map(attrgetter("baseline"))
     other = judge(baseline, "baseline", baseline_blocks, estimator, loss_range)
-    own_bounds = rule.bounds(own)
+    misread = (
+        misreadings(policy, X, feedback, own),
+        misreadings(baseline, X, feedback, other),
+    )
+    contradiction = find_contradiction(X, feedback, sample_weight, groups)
     # The logger has no unseen weights: all of its own are 1.
-    other_rule = IntervalRule("beta", confidence, loss_range)
-    other_rule = other_rule if baseline is None else rule
-    other_bounds = other_rule.bounds(other)
-    difference, error, lower, upper = paired_difference(own, other, rule.tail)
-    lower -= own_bounds.widening[0] + other_bounds.widening[1]
-    upper += own_bounds.widening[1] + other_bounds.widening[0]
+    other_rule = (
+        IntervalRule("beta", confidence, loss_range) if baseline is None else rule
+    )
+    result, doubts = reach_verdict(
+        own, other, (rule, other_rule), contradiction, misread
+    )
+    warn(doubts)
+    return result
 
+
+def reach_verdict(
+    own: Evidence,
+    other: Evidence,
+    rules: tuple[IntervalRule, IntervalRule],
+    contradiction: str | None,
+    misread: tuple[list[str], list[str]] = ([], []),
+) -> tuple[Comparison, list[str]]:
+    """Compare two sides, and return the result with the doubts that deserve a warning.
+
+    The rows of `own` hold those of `other` as their baseline.
+    """
+    sides, tail = (own, other), rules[0].tail
+    bounds = [rule.bounds(side) for rule, side in zip(rules, sides, strict=True)]
+    difference, error, lower, upper = paired_difference(own, other, tail)
+    lower -= bounds[0].widening[0] + bounds[1].widening[1]
+    upper += bounds[0].widening[1] + bounds[1].widening[0]
+    doubts = [alarms(sides[i], bounds[i].name) + misread[i] for i in (0, 1)]
+    estimates = [describe(sides[i], rules[i], bounds[i], doubts[i]) for i in (0, 1)]
+
+    objections = [contradiction] if contradiction else []
+    if objections or any(map(contradicts_policy, sides)):
+        objections.insert(0, _WITHHELD)
     zero = NEGLIGIBLE * (own.high - own.low)
     verdict = "better" if upper < -zero else "worse" if lower > zero else "inconclusive"
     rows_needed = None
-    lacks_weight = own.summary.lacks_weight or other.summary.lacks_weight
-    if verdict == "inconclusive" and abs(difference) > zero and not lacks_weight:
-        margin = upper - difference if difference < 0 else difference - lower
-        rows_needed = _rows_needed(own.summary.n_rows, difference, margin, rule.tail)
-
-    warn(_of_both(alarms(own, own_bounds), alarms(other, other_bounds)))
-    estimates = (
-        describe(own, rule, own_bounds),
-        describe(other, other_rule, other_bounds),
+    if objections:
+        verdict = "inconclusive"
+    elif verdict == "inconclusive" and not any(s.summary.lacks_weight for s in sides):
+        rows_needed = _rows_needed(own, other, difference, (lower, upper), tail)
+    notes = tuple(objections + _of_both(estimates[0].notes, estimates[1].notes))
+    figures = difference, error, lower, upper, rules[0].confidence, verdict, rows_needed
+    result = Comparison(
+        *figures, estimates[0], estimates[1], notes, own.summary.n_groups
     )
-    notes = tuple(_of_both(estimates[0].notes, estimates[1].notes))
-    figures = difference, error, lower, upper, confidence
-    return Comparison(*figures, verdict, rows_needed, *estimates, notes)
+    return result, objections + _of_both(*doubts)
 
 
 def _rows_needed(
-    n_rows: float, difference: float, margin: float, tail: float
+    own: Evidence,
+    other: Evidence,
+    difference: float,
+    ends: tuple[float, float],
+    tail: float,
 ) -> int | None:
     """Scale the margin by ``1/√n``, and round to two digits."""
-    growth = (margin / difference * (1 - ndtri(_POWER) / ndtri(tail))) ** 2
-    return int(float(f"{n_rows * growth:.2g}")) if np.isfinite(growth) else None
+    margin = ends[1] - difference if difference < 0 else difference - ends[0]
+    # No number of rows shrinks what is allowed for on forced ones.
+    to_worst, to_best = own.high - own.estimate[0], own.estimate[0] - own.low
+    own_reach, other_reach = (
+        (to_worst, to_best) if difference < 0 else (to_best, to_worst)
+    )
+    fixed = own.summary.unsupported_share * own_reach
+    fixed += other.summary.unsupported_share * other_reach
+    gap = abs(difference) - fixed
+    if gap <= NEGLIGIBLE * (own.high - own.low):
+        return None
+    growth = ((margin - fixed) / gap * (1 - ndtri(_POWER) / ndtri(tail))) ** 2
+    n_rows = own.summary.n_rows * growth
+    return int(float(f"{n_rows:.2g}")) if np.isfinite(n_rows) else None
 
 
 def _of_both(own: Iterable[str], other: Iterable[str]) -> list[str]:

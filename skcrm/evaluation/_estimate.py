@@ -8,9 +8,10 @@ from skcrm._data import Feedback
 from skcrm._data.blocks import Blocks
 from skcrm._risks import SNIPS, Risk, make_risk
 from skcrm._risks.summary import NoOverlapError, no_overlap_message, summarise
+from skcrm.evaluation._doubts import alarms, misreadings, warn
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import IntervalRule
-from skcrm.evaluation._risk_estimate import RiskEstimate, alarms, describe, warn
+from skcrm.evaluation._risk_estimate import RiskEstimate, describe
 from skcrm.evaluation._weighing import weigh
 
 
@@ -33,20 +34,23 @@ def estimate_risk(
     sample_weight: Any = None,
     groups: Any = None,
     random_state: Seed = 0,
+    keep_certain: bool = False,
 ) -> RiskEstimate:
     """Estimate the expected loss of a policy from a log that it was not fitted to.
 
-    Any argument with one entry a row may be a memory map or a Dask array. Dask's
+    Any argument with one entry per row may be a memory map or a Dask array. Dask's
     rows stay on the workers, and a loss model is then cross-fitted within each chunk.
 
     Parameters
     ----------
-    policy : fitted classifier, array-like or None
-        A classifier or pipeline with `predict_proba`; or a vector of ``h(a|x)`` for
-        the logged actions; or a table like that of `predict_proba`, whose columns
-        are the actions 0, 1, … or a data frame's column names. None is the logger.
+    policy : fitted model, FixedPolicy, callable, array-like or None
+        A classifier or pipeline with `predict_proba`. Or decisions: a `FixedPolicy`,
+        text, or a function from `X` to actions. Or probabilities: a vector of
+        ``h(a|x)`` for the logged actions, or a table like that of `predict_proba`,
+        whose columns are the actions 0, 1, … or a data frame's column names. None is
+        the logger.
     X : array-like, sparse matrix, Candidates or None
-        The contexts. Needed by a classifier, and to fit a loss model.
+        The contexts. Needed by a model or a function, and to fit a loss model.
     feedback : Feedback
         The logged actions, losses and propensities.
     method : str, default="snips"
@@ -75,8 +79,9 @@ def estimate_risk(
     eta : float, default=None
         The strength of ``"log_smoothing"``. By default chosen from the data.
     loss_model : regressor or array-like, default=None
-        A regressor to cross-fit on the features and the action's indicators; by
-        default a built-in ridge regression. Or losses modelled without these rows:
+        A regressor to cross-fit on the features and the action's indicators, or for
+        outcomes such as clicks a classifier; by default a built-in ridge regression.
+        Or losses modelled without these rows:
         an array with the policy's columns, or a data frame with the actions as its
         column names; for multilabel actions, of shape (n_rows, n_labels, 2), what each
         label adds when 0 and when 1; or a number or vector that holds for every action.
@@ -85,10 +90,14 @@ def estimate_risk(
     sample_weight : array-like of shape (n_rows,), default=None
         How often each row counts.
     groups : array-like of shape (n_rows,), default=None
-        Rows that share a fold when the loss model is cross-fitted. Intervals still
-        take the rows to be independent.
+        Rows of one group, such as one user's, may depend on each other. The interval
+        allows for that, and they share a fold of the loss model.
     random_state : int, RandomState instance or None, default=0
         Seeds the folds and the bootstrap.
+    keep_certain : bool, default=False
+        Judge the policy as leaving every decision of propensity 1 as it was logged,
+        such as a suppression list. Otherwise the interval allows for any loss where
+        the policy departs from those.
 
     Returns
     -------
@@ -103,7 +112,8 @@ def estimate_risk(
     Warns
     -----
     OverlapWarning
-        If the mean weight is far from 1, fewer than 10 rows are effective, or all
+        If the mean weight is far from 1, fewer than 10 rows or groups are effective,
+        the policy departs from forced decisions, a vector may hold decisions, or all
         losses are equal and there is no `loss_range`.
 
     Examples
@@ -128,12 +138,14 @@ def estimate_risk(
         loss_model=loss_model,
         sample_weight=sample_weight,
         groups=groups,
+        keep_certain=keep_certain,
         random_state=random_state,
     )
     evidence = judge(policy, "policy", blocks, estimator, loss_range)
     bounds = rule.bounds(evidence)
-    warn(alarms(evidence, bounds))
-    return describe(evidence, rule, bounds)
+    doubts = alarms(evidence, bounds.name) + misreadings(policy, X, feedback, evidence)
+    warn(doubts)
+    return describe(evidence, rule, bounds, doubts)
 
 
 def judge(

@@ -9,9 +9,10 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._data.blocks import Blocks, Extremes
 from skcrm._risks import Risk
+from skcrm._risks.groups import pooled_moments
 from skcrm._risks.overlap import ENOUGH_ROWS
 from skcrm._risks.rows import WeightedRows
-from skcrm._risks.summary import Summary
+from skcrm._risks.summary import Summary, summarise
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,36 @@ class Evidence:
                 )
             low, high = map(float, loss_range)
         method = method.adapt(blocks, summary)
-        moments = blocks.reduce(method.moments)
+        moments = pooled_moments(blocks, method.centred_terms, summary.by_group)
         return cls(blocks, summary, method, moments, low, high, loss_range is not None)
 
     @property
     def estimate(self) -> tuple[float, float]:
         """The risk and its standard error."""
         return self.method.estimate(self.moments)
+
+    def completed(self, loss: float, baseline_loss: float) -> "Evidence":
+        """Return the evidence, were this the loss of the policy's unsupported share."""
+        blocks = self.blocks.map(lambda rows: rows.completed(loss, baseline_loss))
+        moments = pooled_moments(
+            blocks, self.method.centred_terms, self.summary.by_group
+        )
+        return replace(self, blocks=blocks, summary=summarise(blocks), moments=moments)
+
+    @cached_property
+    def rows_per_observation(self) -> float:
+        """How many rows count as one independent observation, as in Korn and Graubard.
+
+        With groups, events come in bursts, and an imagined row must be as large.
+        """
+        if not self.summary.by_group:
+            return 1.0
+        (risk, error), summary = self.estimate, self.summary
+        spread = (risk - self.low) * (self.high - risk)
+        mean_size = summary.n_rows / (summary.n_groups or 1)
+        if not spread > 0 < error:
+            return mean_size
+        return max(summary.effective_sample_size * error**2 / spread, 1.0)
 
     def with_cautious_range(self) -> "Evidence":
         """Move each end of the losses' range out by a step, if few rows reach it.
@@ -72,9 +96,9 @@ class Evidence:
 
     def extreme_rows(self, weight: float) -> list[WeightedRows]:
         """Return pseudo-rows of this weight, with the lowest and the highest loss."""
-        model = self.summary.mean_loss
+        model, size = self.summary.mean_loss, self.rows_per_observation
         return [
-            WeightedRows.imagine(weight, loss, row_weight, model, model)
+            WeightedRows.imagine(weight, loss, size * row_weight, model, model)
             for loss, row_weight in zip(
                 (self.low, self.high), self.row_weights, strict=True
             )

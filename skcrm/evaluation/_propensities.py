@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.base import clone
-from sklearn.utils import check_array
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.utils import check_array, check_random_state
 
 from skcrm._base.parameters import check_number
+from skcrm._base.seeds import MAX_SEED, seeded_clone
 from skcrm._base.typing import Array, Seed
 from skcrm._data.candidates import features_of
 from skcrm._data.checks import check_actions, check_same_length
@@ -21,6 +23,9 @@ from skcrm._spaces import DiscreteSpace, infer_space
 from skcrm._spaces.policy import ModelPolicy
 from skcrm.exceptions import OverlapWarning
 
+# Boosting fits a model for each column of scores, to dense features.
+_MOST_BOOSTED_COLUMNS = 30
+_LEAST_BOOSTED_ROWS = 200
 # A model's claim of certainty is read as this far from it, to give a finite score.
 _DOUBT = 1e-12
 # A logger whose typical action is this predictable has hardly explored.
@@ -53,13 +58,14 @@ def estimate_propensities(
         The logged actions.
     estimator : classifier, default=None
         Any classifier or pipeline with `predict_proba`, cloned for each fold. By
-        default a linear policy, its penalty chosen by held-out likelihood.
+        default a linear policy or boosted trees, whichever makes the held-out actions
+        likelier; both are regularised on held-out rows.
     n_folds : int, default=5
         The number of folds. Identical contexts share one.
     groups : array-like of shape (n_rows,), default=None
         Rows that must share a fold, such as those of one user.
     random_state : int, RandomState instance or None, default=0
-        Seeds the folds.
+        Seeds the folds, and an `estimator` that has no seed.
 
     Returns
     -------
@@ -82,7 +88,8 @@ def estimate_propensities(
     space = infer_space(X, actions)
     features = check_array(features_of(as_numbers(X)), accept_sparse="csr", dtype=float)
     log = Block.of(features, actions, space, None)
-    codes, folds = log.codes, log.folds(n_folds, groups, random_state)
+    rng = check_random_state(random_state)
+    codes, folds = log.codes, log.folds(n_folds, groups, rng)
     splits = [
         (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
         for fold in np.unique(folds)
@@ -94,8 +101,11 @@ def estimate_propensities(
         )
     if estimator is None:
         scores = held_out_logger_scores(log, splits)
+        scores = _boosted_if_better(log, splits, scores, rng.randint(MAX_SEED))
     else:
-        scores = _classifier_scores(estimator, X, actions, space, splits)
+        scores = _classifier_scores(
+            seeded_clone(estimator, rng), X, actions, space, splits
+        )
         scores = _rescale(scores, codes, space)
     propensities = _calibrate(scores, codes, space)
     if np.quantile(propensities, 0.1) > _DETERMINISTIC:
@@ -106,6 +116,46 @@ def estimate_propensities(
             stacklevel=2,
         )
     return propensities
+
+
+def _boosted_if_better(
+    log: Block, splits: list[tuple[Array, Array]], linear: Array, seed: int
+) -> Array:
+    """Return held-out scores of boosted trees, unless the linear ones are likelier."""
+    space, codes = log.space, log.codes
+    is_unsuited = log.is_sparse or space.n_columns > _MOST_BOOSTED_COLUMNS
+    if is_unsuited or len(log) < _LEAST_BOOSTED_ROWS:
+        return linear
+    is_taken, chances = space.indicators(codes), np.empty_like(linear)
+    for train, test in splits:
+        fitted, held_out = space.take(train)[1], space.take(test)[1]
+        X, X_test = log.features[fitted], log.features[held_out]
+        for column, y in enumerate(is_taken[fitted].T):
+            if space.n_columns == 2 and column and space.n_choices == 1:
+                chances[held_out, 1] = 1 - chances[held_out, 0]
+            else:
+                chances[held_out, column] = _boost(X, y, X_test, seed)
+    boosted = _rescale(space.scores_of(chances.clip(_DOUBT, 1 - _DOUBT)), codes, space)
+    return max(
+        linear, boosted, key=lambda s: space.log_likelihood(s.copy(), codes)[0].sum()
+    )
+
+
+def _boost(X: Array, y: Array, X_test: Array, seed: int) -> Any:
+    """Return the chance of y, from shallow trees that are stopped early."""
+    if min(y.sum(), (~y).sum()) < 20:
+        return (y.sum() + 0.5) / (len(y) + 1)
+    model = HistGradientBoostingClassifier(
+        learning_rate=0.2,
+        max_iter=300,
+        max_depth=2,
+        min_samples_leaf=40,
+        early_stopping=True,
+        validation_fraction=0.2,
+        n_iter_no_change=5,
+        random_state=seed,
+    )
+    return model.fit(X, y).predict_proba(X_test)[:, 1]
 
 
 def _classifier_scores(

@@ -12,9 +12,9 @@ from skcrm._base.typing import Seed
 from skcrm._data import BanditLog, as_feedback
 from skcrm._risks import Risk, make_risk
 from skcrm._risks.summary import no_overlap_message, summarise
+from skcrm.evaluation._doubts import alarms, warn
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import IntervalRule
-from skcrm.evaluation._risk_estimate import alarms, warn
 from skcrm.evaluation._weighing import weigh
 from skcrm.exceptions import OverlapWarning
 
@@ -35,11 +35,13 @@ class CounterfactualScorer:
     eta: float | None = None
     loss_model: Any = None
     random_state: Seed = 0
+    keep_certain: bool = False
 
     def __post_init__(self) -> None:
         self._method()
         self._rule()
         check_option("greedy", self.greedy, (False, True))
+        check_option("keep_certain", self.keep_certain, (False, True))
         if self.loss_model is not None and not hasattr(self.loss_model, "fit"):
             raise ValueError(
                 "A scorer's loss_model must be None or a regressor: a table of losses "
@@ -57,6 +59,7 @@ class CounterfactualScorer:
         losses: Any = None,
         propensities: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
     ) -> float:
         """Return the score of a fitted classifier on a log; higher is better."""
         if isinstance(X, BanditLog) and y is None:
@@ -79,12 +82,14 @@ class CounterfactualScorer:
             needs_model=method.needs_model,
             loss_model=self.loss_model,
             sample_weight=sample_weight,
+            groups=groups,
+            keep_certain=self.keep_certain,
             random_state=self.random_state,
         )
         summary = summarise(blocks)
         if len(feedback) == 1 and self.method == "snips" and rule is None:
             # One row's weight cancels, so every policy ties, even at weight 0.
-            return -float(feedback.losses[0])
+            return -float(feedback.row_losses[0])
         if not summary.has_overlap or summary.is_one_row:
             message = f"{no_overlap_message(summary)} Its score is -inf."
             warnings.warn(message, OverlapWarning, stacklevel=2)
@@ -94,13 +99,13 @@ class CounterfactualScorer:
             return -evidence.estimate[0]
         bounds = rule.bounds(evidence)
         if bounds.upper == np.inf:
-            warn(alarms(evidence, bounds))
+            warn(alarms(evidence, bounds.name))
         return -bounds.upper
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Request the log's columns under metadata routing."""
         request = MetadataRequest(owner=type(self).__name__)
-        for name in ("losses", "propensities", "sample_weight"):
+        for name in ("losses", "propensities", "sample_weight", "groups"):
             request.score.add_request(param=name, alias=True)
         return request
 
@@ -137,11 +142,14 @@ def make_counterfactual_scorer(
     eta: float | None = None,
     loss_model: Any = None,
     random_state: Seed = 0,
+    keep_certain: bool = False,
 ) -> CounterfactualScorer:
     """Return a scorer that judges any classifier by a log, with no labels.
 
     The log arrives as ``y=Feedback(...)``, or as `losses` and `propensities` under
-    metadata routing. A policy that the held-out rows cannot judge gets ``-inf`` and
+    metadata routing, which is also how a search hands it `groups`.
+
+    A policy that the held-out rows cannot judge gets ``-inf`` and
     an `OverlapWarning`: one with a mean weight below 0.001, or one that puts over
     99.9% of its weight on a single row and next to none on the others.
 
@@ -165,6 +173,8 @@ def make_counterfactual_scorer(
         As in `estimate_risk`, but not a table.
     random_state : int, RandomState instance or None, default=0
         Seeds the loss model's folds. An integer gives all candidates the same ones.
+    keep_certain : bool, default=False
+        As in `estimate_risk`.
 
     Returns
     -------
@@ -173,5 +183,14 @@ def make_counterfactual_scorer(
         estimated risk, so higher is better.
     """
     return CounterfactualScorer(
-        method, M, greedy, confidence, loss_range, s, eta, loss_model, random_state
+        method,
+        M,
+        greedy,
+        confidence,
+        loss_range,
+        s,
+        eta,
+        loss_model,
+        random_state,
+        keep_certain,
     )

@@ -7,20 +7,22 @@ import numpy as np
 from scipy import sparse
 
 from skcrm._base.extras import import_extra
+from skcrm._base.parameters import check_option
 from skcrm._base.typing import Array, Seed
 from skcrm._data import Feedback, chunks
 from skcrm._data.blocks import Blocks, DaskBlocks, LocalBlocks
 from skcrm._data.checks import check_same_length, check_sample_weight
-from skcrm._data.encoder import as_numbers
-from skcrm._data.indexing import take_rows
+from skcrm._data.groups import number_groups
+from skcrm._data.indexing import take_rows, warn_if_misaligned
 from skcrm._nuisance.loss_model import cross_fit_losses
 from skcrm._risks.rows import BLOCK_ROWS, WeightedRows
 from skcrm._spaces import Distribution
 from skcrm._spaces.discrete import finite_losses
+from skcrm._spaces.fixed import FixedPolicy
 from skcrm._spaces.policy import Policy, as_policy
 
-# Beyond this, sums of squared weights overflow.
-_LARGEST_WEIGHT = 1e100
+#: The columns of some rows of a log, by the names of the user's arguments.
+Columns = dict[str, Any]
 
 
 def weigh(
@@ -33,6 +35,7 @@ def weigh(
     loss_model: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    keep_certain: bool = False,
     random_state: Seed = 0,
 ) -> Blocks:
     """Return the `WeightedRows` of a policy, with a second one as their `baseline`.
@@ -40,46 +43,52 @@ def weigh(
     `policies` is keyed by the names of the user's arguments. None is the logger.
     """
     check_feedback(feedback)
+    check_option("keep_certain", keep_certain, (False, True))
     n_rows = len(feedback)
-    checked = {
-        name: _check_policy(name, policy, is_greedy, X)
-        for (name, policy), is_greedy in zip(policies.items(), greedy, strict=True)
+    given = {"sample_weight": sample_weight, "groups": groups, "loss_model": loss_model}
+    given |= {
+        name: p.actions if isinstance(p, FixedPolicy) else p
+        for name, p in policies.items()
     }
+    warn_if_misaligned(X=X, feedback=feedback, **given)
     is_fitted_here = needs_model and (loss_model is None or hasattr(loss_model, "fit"))
     columns = {
         "X": X.tocsr() if sparse.issparse(X) else X,
         "sample_weight": _per_row(sample_weight, n_rows),
         "groups": _per_row(groups, n_rows),
-        "loss_model": None if is_fitted_here else _per_row(loss_model, n_rows),
-        **{name: policy and policy.per_row for name, policy in checked.items()},
+        "loss_model": None if is_fitted_here else _loss_table(loss_model, n_rows),
     }
-    table = columns["loss_model"]
-    if table is not None and table.dtype.kind not in "biuf":
-        raise ValueError(
-            "loss_model must be None, a regressor or an array of modelled losses; got "
-            f"values of type {table.dtype}."
-        )
-    lengths = {
-        name: chunks.count_chunked_rows(column, name)
-        for name, column in columns.items()
-        if column is not None
+    _check_lengths(n_rows, columns)
+    checked = {
+        name: _check_policy(name, policy, is_greedy, X, feedback)
+        for (name, policy), is_greedy in zip(policies.items(), greedy, strict=True)
     }
-    check_same_length(feedback=n_rows, **lengths)
+    columns |= {name: policy and policy.per_row for name, policy in checked.items()}
+    _check_lengths(n_rows, columns)
+    n_groups = 0
+    if groups is not None:
+        columns["groups"], n_groups = number_groups(columns["groups"])
     is_frame = not is_fitted_here and hasattr(loss_model, "columns")
     weigher = _Weigher(
-        list(checked.values()),
+        # Without their own rows, which come with each block.
+        {name: policy and policy.on_block(None, 0) for name, policy in checked.items()},
         needs_model,
         loss_model if is_fitted_here else None,
         list(loss_model.columns) if is_frame else None,
+        n_groups,
+        keep_certain,
         random_state,
     )
-    arrays = list(columns.values())
-    if any(map(chunks.is_chunked, [feedback.losses, *arrays])):
-        return _weigh_chunks(weigher, feedback, arrays)
+    if any(map(chunks.is_chunked, [feedback.losses, *columns.values()])):
+        return _weigh_chunks(weigher, feedback, columns)
     if is_fitted_here or n_rows <= BLOCK_ROWS:
-        return LocalBlocks(weigher.weigh(0, feedback, *arrays))
+        return LocalBlocks(weigher.weigh(0, feedback, columns))
     parts = [
-        weigher.weigh(row, *(_cut(a, row, n_rows) for a in [feedback, *arrays]))
+        weigher.weigh(
+            row,
+            feedback[row : row + BLOCK_ROWS],
+            {name: _cut(column, row, n_rows) for name, column in columns.items()},
+        )
         for row in range(0, n_rows, BLOCK_ROWS)
     ]
     return LocalBlocks(WeightedRows.concatenate(parts))
@@ -95,157 +104,197 @@ def check_feedback(feedback: Any) -> None:
 
 
 def weigh_distribution(
-    distribution: Distribution, feedback: Feedback, first_row: int = 0
+    distribution: Distribution, feedback: Feedback, modelled: Any = None, **options: Any
 ) -> WeightedRows:
-    """Return the importance weight and the loss of each row."""
-    chances, propensities = distribution.prob(feedback.actions), feedback.propensities
-    is_absurd = chances > _LARGEST_WEIGHT * propensities
-    if is_absurd.any():
-        row = is_absurd.argmax()
-        raise ValueError(
-            f"Row {first_row + row} has a propensity of {propensities[row]:g} for an "
-            f"action to which the policy gives {chances[row]:g}. No real log holds "
-            "such a weight: check how the propensities were computed."
-        )
-    return WeightedRows(chances / propensities, feedback.losses, feedback.row_weight)
-
-
-def with_model(
-    rows: WeightedRows, distribution: Distribution, actions: Array, modelled: Any
-) -> WeightedRows:
-    """Add what a loss model expects of the policy, and its logged residuals."""
-    logged = distribution.space.point_mass(actions).expect(modelled)
-    expected = distribution.expect(modelled)
-    return replace(rows, expected=expected, residuals=rows.losses - logged)
+    """Return what each row says of a distribution, with modelled losses if given."""
+    weights, losses, residuals = distribution.weigh(feedback, modelled, **options)
+    expected = None if modelled is None else distribution.expect(modelled)
+    return WeightedRows(weights, losses, feedback.row_weight, None, expected, residuals)
 
 
 @dataclass
 class _Weigher:
     """What all blocks of a log share. It travels to Dask's workers."""
 
-    policies: list[Policy | None]
+    policies: dict[str, Policy | None]
     needs_model: bool
     regressor: Any
     #: The column names of a table of modelled losses.
     loss_names: list[Any] | None
+    n_groups: int
+    keep_certain: bool
     random_state: Seed
 
     def weigh(
-        self,
-        first_row: int,
-        feedback: Feedback,
-        X: Any,
-        repeats: Array | None,
-        groups: Array | None,
-        loss_table: Array | None,
-        *per_row: Any,
+        self, first_row: int, feedback: Feedback, columns: Columns
     ) -> WeightedRows:
+        repeats = columns["sample_weight"]
         if repeats is not None:
             repeats = check_sample_weight(repeats, len(feedback), first_row)
-        sides, orders = [], []
-        for policy, own in zip(self.policies, per_row, strict=True):
-            if policy is None:
-                ones = np.ones(len(feedback))
-                sides.append(WeightedRows(ones, feedback.losses, feedback.row_weight))
-                continue
-            distribution = policy.on_block(own, first_row).distribution(X, feedback)
-            distribution = distribution.including(feedback.actions)
-            rows = weigh_distribution(distribution, feedback, first_row)
-            if loss_table is not None and loss_table.ndim == 1:
-                losses = finite_losses(loss_table.astype(float))
-                rows = replace(rows, expected=losses, residuals=rows.losses - losses)
-            elif self.needs_model:
-                space = distribution.space
-                modelled = self._model(space, X, feedback, repeats, groups, loss_table)
-                rows = with_model(rows, distribution, feedback.actions, modelled)
-                orders.append(space.column_names)
-            sides.append(rows)
-        if loss_table is not None and self.loss_names is None:
-            _check_same_order(orders)
+        columns = columns | {"sample_weight": repeats}
+        shared = {
+            "repeats": repeats,
+            "groups": columns["groups"],
+            "n_groups": self.n_groups,
+            "is_certain": feedback.is_certain,
+            "first_row": first_row,
+        }
+        models: dict[Any, Any] = {}
         rows, *others = (
-            replace(s, repeats=repeats, first_row=first_row) for s in sides
+            replace(
+                self._weigh_one(name, first_row, feedback, columns, models), **shared
+            )
+            for name in self.policies
         )
         rows = replace(rows, baseline=others[0] if others else None)
+        if self.keep_certain:
+            rows = rows.as_logged_where_certain(feedback.row_losses)
         # Rows that count 0 times must not set the largest weight or the losses' range.
         return rows if repeats is None else rows.take(repeats > 0)
 
-    def weigh_chunk(self, first_row: int, *columns: Any) -> WeightedRows:
-        return self.weigh(first_row, Feedback(*columns[-4:]), *columns[:-4])
+    def _weigh_one(
+        self,
+        name: str,
+        first_row: int,
+        feedback: Feedback,
+        columns: Columns,
+        models: dict[Any, Any],
+    ) -> WeightedRows:
+        policy, table = self.policies[name], columns["loss_model"]
+        if policy is None:
+            losses = feedback.row_losses
+            return WeightedRows(np.ones(len(losses)), losses, feedback.row_weight)
+        policy = policy.on_block(columns[name], first_row)
+        distribution = policy.distribution(columns["X"], feedback)
+        _check_same_kind(distribution.space, feedback)
+        distribution = distribution.including(feedback.actions)
+        if table is not None and table.ndim == 1:
+            rows, losses = (
+                weigh_distribution(distribution, feedback),
+                finite_losses(table),
+            )
+            rows = replace(rows, expected=1.0 * losses, residuals=rows.losses - losses)
+        elif self.needs_model:
+            modelled = self._model(distribution.space, feedback, columns, models)
+            rows = weigh_distribution(distribution, feedback, modelled)
+        else:
+            rows = weigh_distribution(distribution, feedback)
+        _refuse_absurd(rows.weights, first_row)
+        return rows
 
     def _model(
-        self,
-        space: Any,
-        X: Any,
-        feedback: Feedback,
-        repeats: Array | None,
-        groups: Array | None,
-        table: Array | None,
+        self, space: Any, feedback: Feedback, columns: Columns, models: dict[Any, Any]
     ) -> Any:
+        """Return modelled losses, which policies with the same columns share."""
         if space is None:
             raise ValueError(
                 "This method needs the policy's probability of every action, and a "
-                "vector holds only the logged one's. Pass the classifier or its "
-                "predict_proba table, or use method='snips'."
+                "vector holds only the logged one's. Pass the classifier, its "
+                "predict_proba table or a FixedPolicy, or use method='snips'."
             )
+        table, key = columns["loss_model"], tuple(space.column_names or ())
+        if key in models:
+            return models[key]
         if table is not None:
-            return space.from_loss_table(table.astype(float), self.loss_names)
-        if X is None:
+            if models and self.loss_names is None:
+                raise ValueError(
+                    "loss_model has no column names, but the policy's columns are "
+                    f"{list(*models)} and the baseline's {list(key)}. Pass it as a "
+                    "data frame with the actions as its column names."
+                )
+            models[key] = space.from_loss_table(table.astype(float), self.loss_names)
+        elif columns["X"] is None:
             raise ValueError(
                 "A loss model cannot be fitted with X=None. Pass the contexts, or a "
                 "table of modelled losses as loss_model."
             )
-        return cross_fit_losses(
-            as_numbers(X),
-            feedback,
-            space,
-            regressor=self.regressor,
-            sample_weight=repeats,
-            groups=groups,
-            random_state=self.random_state,
-        )
+        else:
+            groups = columns["groups"]
+            models[key] = cross_fit_losses(
+                columns["X"],
+                feedback,
+                space,
+                regressor=self.regressor,
+                sample_weight=columns["sample_weight"],
+                groups=None if self.n_groups == len(feedback) else groups,
+                random_state=self.random_state,
+            )
+        return models[key]
 
 
-def _weigh_chunks(weigher: _Weigher, feedback: Feedback, arrays: list[Any]) -> Blocks:
-    X = arrays[0]
+def _weigh_chunks(weigher: _Weigher, feedback: Feedback, columns: Columns) -> Blocks:
+    X, names = columns["X"], list(columns)
     if hasattr(X, "columns") or hasattr(X, "counts"):
         raise ValueError(
             f"A log in Dask arrays needs X as an array; got {type(X).__name__}. "
             "Pass the policy's probabilities instead, or compute the Dask arrays."
         )
-    # Without their own rows, which reach the workers as chunks.
-    bare = [policy and policy.on_block(None, 0) for policy in weigher.policies]
-    weigh_chunk = replace(weigher, policies=bare).weigh_chunk
-    delayed = chunks.delay_chunks(weigh_chunk, [*arrays, *vars(feedback).values()])
+
+    def weigh_chunk(first_row: int, *parts: Any) -> WeightedRows:
+        own = dict(zip(names, parts, strict=False))
+        return weigher.weigh(first_row, Feedback(*parts[len(names) :]), own)
+
+    arrays = [*columns.values(), *vars(feedback).values()]
+    delayed = chunks.delay_chunks(weigh_chunk, arrays)
     # Kept on the workers, so that the policy predicts once for all passes.
     return DaskBlocks(list(import_extra("dask", "dask").persist(*delayed)))
 
 
-def _check_policy(name: str, policy: Any, greedy: bool, X: Any) -> Policy | None:
-    if policy is None and greedy:
+def _check_policy(
+    name: str, policy: Any, greedy: bool, X: Any, feedback: Feedback
+) -> Policy | None:
+    if policy is not None:
+        return as_policy(policy, greedy=greedy).on_log(X, feedback)
+    if greedy:
         option = "baseline_greedy" if name == "baseline" else "greedy"
         raise ValueError(
             f"{option}=True needs the logger's most likely action, which a log does "
             "not hold. Pass the logger's model, or its table of probabilities, as "
             f"{name}."
         )
-    checked = None if policy is None else as_policy(policy, greedy=greedy)
-    if X is None and checked and checked.needs_contexts:
-        raise ValueError("X is None, but a classifier needs the contexts. Pass X.")
-    return checked
+    return None
 
 
-def _check_same_order(orders: list[list[Any] | None]) -> None:
-    """Require that a table with no column names means the same to every policy."""
-    if orders and orders[0] != orders[-1]:
+def _check_same_kind(space: Any, feedback: Feedback) -> None:
+    if space is not None and not isinstance(feedback, space.feedback_class):
         raise ValueError(
-            "loss_model has no column names, but the policy's columns are "
-            f"{orders[0]} and the baseline's {orders[-1]}. Pass it as a data frame "
-            "with the actions as its column names."
+            f"This policy's actions need a {space.feedback_class.__name__}; got a "
+            f"{type(feedback).__name__}. Build one from the log's columns."
         )
 
 
+def _refuse_absurd(weights: Array, first_row: int) -> None:
+    # Beyond this, sums of squared weights overflow.
+    if weights.max() > 1e100:
+        raise ValueError(
+            f"Row {first_row + weights.argmax()} has an importance weight of "
+            f"{weights.max():g}. No real log holds such a weight: check how the "
+            "propensities were computed."
+        )
+
+
+def _check_lengths(n_rows: int, columns: Columns) -> None:
+    lengths = {}
+    for name, column in columns.items():
+        if not chunks.is_chunked(column):
+            chunks.refuse_lazy(column, name)
+        if column is not None:
+            lengths[name] = chunks.count_chunked_rows(column, name)
+    check_same_length(feedback=n_rows, **lengths)
+
+
+def _loss_table(loss_model: Any, n_rows: int) -> Any:
+    table = _per_row(loss_model, n_rows)
+    if table is not None and table.dtype.kind not in "biuf":
+        raise ValueError(
+            "loss_model must be None, a regressor or an array of modelled losses; got "
+            f"values of type {table.dtype}."
+        )
+    return table
+
+
 def _per_row(values: Any, n_rows: int) -> Any:
-    if values is None or chunks.is_chunked(values):
+    if values is None or hasattr(values, "__dask_graph__"):
         return values
     array = np.asarray(values)
     return array if array.ndim else np.broadcast_to(array, n_rows)
@@ -253,6 +302,6 @@ def _per_row(values: Any, n_rows: int) -> Any:
 
 def _cut(column: Any, start: int, n_rows: int) -> Any:
     stop = min(start + BLOCK_ROWS, n_rows)
-    if isinstance(column, np.ndarray | Feedback):
+    if isinstance(column, np.ndarray):
         return column[start:stop]
     return None if column is None else take_rows(column, np.arange(start, stop))

@@ -10,7 +10,7 @@ from skcrm.evaluation import RiskEstimate, estimate_risk
 from skcrm.plotting._axes import axes_or_new
 
 # The options of `estimate_risk` that also mean something for the logger.
-_LOGGER_OPTIONS = ("confidence", "loss_range", "sample_weight")
+_LOGGER_OPTIONS = ("confidence", "loss_range", "sample_weight", "groups")
 
 
 class RiskDisplay:

@@ -185,11 +185,11 @@ def measure_verdicts(world, n_rows, n_logs, seed=0):
     return {key: counts[key] / n_logs for key in ("better", "worse", "plain")}
 
 
-def _table(title, *columns):
+def print_header(title, *columns):
     print(f"\n{title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
 
 
-def _row(*cells):
+def print_row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -200,28 +200,32 @@ def main():
     args = parser.parse_args()
     intervals, equal, better = make_worlds()
     columns = "Covered", "Normal", "Width", "Events", "Refused"
-    _table("Default 95% interval", "Setting", "Rows", *columns)
+    print_header("Default 95% interval", "Setting", "Rows", *columns)
     for name, world in intervals.items():
         for n in SIZES:
             got = measure_coverage(world, n, args.logs, args.seed)
             shares = f"{got['coverage']:.1%}", f"{got['normal']:.1%}"
             sizes = f"{got['width']:.2f}", f"{got['events']:,.0f}"
-            _row(name, f"{n:,}", *shares, *sizes, f"{got['refused']:.1%}")
-    _table("An action that is never logged", "Rows", "Default", "`max_weight=np.inf`")
+            print_row(name, f"{n:,}", *shares, *sizes, f"{got['refused']:.1%}")
+    print_header(
+        "An action that is never logged", "Rows", "Default", "`max_weight=np.inf`"
+    )
     for n in SIZES:
         both = [
             measure_coverage(UNSEEN, n, args.logs, args.seed, max_weight=limit)
             for limit in (None, np.inf)
         ]
-        _row(f"{n:,}", *(f"{got['coverage']:.1%}" for got in both))
+        print_row(f"{n:,}", *(f"{got['coverage']:.1%}" for got in both))
     columns = "Better", "Worse", "Any verdict, plain interval"
     for title, worlds in (("An equal policy", equal), ("A better policy", better)):
-        _table(title, "Setting", "Rows", "True difference", *columns)
+        print_header(title, "Setting", "Rows", "True difference", *columns)
         for name, world in worlds.items():
             gap = round(world.risk(world.policy) - world.risk(world.logger), 3) + 0.0
             for n in SIZES:
                 got = measure_verdicts(world, n, args.logs, args.seed)
-                _row(name, f"{n:,}", f"{gap:g}", *(f"{v:.1%}" for v in got.values()))
+                print_row(
+                    name, f"{n:,}", f"{gap:g}", *(f"{v:.1%}" for v in got.values())
+                )
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ def main():
     losses = -1.0 * (rng.random(n_rows) < 0.05)
     columns = actions, losses, np.full(n_rows, 0.1)
     log = np.where(actions == 0, 0.55, 0.05), None, Feedback(*columns)
+    groups = rng.integers(n_rows // 10, size=n_rows)
     jobs = {
         "SNIPS, default interval": partial(estimate_risk, *log),
         "the same, building the `Feedback` too": lambda: estimate_risk(
@@ -31,6 +32,8 @@ def main():
         ),
         "SNIPS, Cressie-Read": partial(estimate_risk, *log, interval="cressie_read"),
         "`compare` with the logger": partial(compare, *log),
+        "SNIPS, ten rows per group": partial(estimate_risk, *log, groups=groups),
+        "`compare`, ten rows per group": partial(compare, *log, groups=groups),
     }
     print(
         "| Work | Seconds | CPU seconds | Peak memory, in vectors |\n|---|---|---|---|"

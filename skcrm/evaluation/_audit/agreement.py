@@ -24,34 +24,45 @@ class Agreement(NamedTuple):
 
 
 def measure_agreement(
-    codes: Array, propensities: Array, mass: Array, offered: Array, is_complete: bool
+    codes: Array,
+    propensities: Array,
+    mass: Array,
+    offered: Array,
+    is_complete: bool,
+    groups: Array | None = None,
 ) -> Agreement:
     """Test the actions numbered by `codes`; `offered` is each one's mass of rows.
 
     Unless the actions are all that exist, those seen were picked by luck, and only an
-    excess is tested.
+    excess is tested. The rows of one action in one of the numbered `groups` count as
+    one event.
     """
     n_actions = len(offered)
     # Unequal row weights make `offered` itself vary from log to log.
     noise = len(mass) * mass.var()
+    events = np.arange(len(codes))
+    if groups is not None:
+        events = np.unique(groups * n_actions + codes, return_inverse=True)[1]
+    action_of = np.zeros(events.max() + 1, dtype=np.intp)
+    action_of[events] = codes
 
-    def totals(weights: Array) -> tuple[Array, Array]:
-        total = np.bincount(codes, weights, n_actions)
-        return total, np.bincount(codes, weights**2, n_actions) + noise
+    def totals(weights: Array) -> tuple[Array, Array, float]:
+        sizes = np.bincount(events, weights)
+        total = np.bincount(action_of, sizes, n_actions)
+        return total, np.bincount(action_of, sizes**2, n_actions) + noise, sizes.max()
 
     # Capping only lowers a sum, so an excess stays proof, and no one row decides.
     cap = min(10 * n_actions, max(len(codes) / 10, 1))
-    capped, variance = totals(mass / np.maximum(propensities, 1 / cap))
+    capped, variance, _ = totals(mass / np.maximum(propensities, 1 / cap))
     p_values, seen = np.ones(n_actions), capped > 0
     rate = capped[seen] / variance[seen]
     p_values[seen] = gammainc(capped[seen] * rate, offered[seen] * rate)
     # The floor only keeps squares finite; such a row voids the test for a deficit.
-    weights = mass / np.maximum(propensities, 1e-100)
-    total, variance = totals(weights)
+    total, variance, heaviest = totals(mass / np.maximum(propensities, 1e-100))
     if is_complete:
-        # The next row might have been this action, with the heaviest weight.
-        padded = total + weights.max()
-        rate = padded / (variance + weights.max() ** 2)
+        # The next event might have been this action, with the heaviest weight.
+        padded = total + heaviest
+        rate = padded / (variance + heaviest**2)
         p_values = np.minimum(p_values, gammaincc(padded * rate, offered * rate))
     worst = int(p_values.argmin())
     p_value = min(2 * n_actions * p_values[worst], 1.0)

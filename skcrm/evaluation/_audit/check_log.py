@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from skcrm._base.wording import advice
 from skcrm._data import Feedback
 from skcrm._data.checks import check_actions, check_same_length
 from skcrm._data.chunks import is_chunked
+from skcrm._data.groups import number_groups
 from skcrm._data.indexing import count_rows
 from skcrm._risks.overlap import ENOUGH_ROWS, effective_size
 from skcrm._spaces import infer_space
 from skcrm.evaluation._audit.agreement import measure_agreement
+from skcrm.evaluation._audit.contradiction import find_contradiction
 from skcrm.evaluation._report import Report
 from skcrm.evaluation._weighing import check_feedback
 
@@ -51,6 +54,8 @@ class LogReport(Report):
         A sentence for each finding, under the key ``"disagreement"``,
         ``"deterministic"``, ``"little_signal"``, ``"few_effective_rows"``,
         ``"never_taken"`` or ``"rarely_taken"``. Empty for a sound log.
+    n_groups : int or None
+        The number of groups, if `groups` was given.
     """
 
     __module__ = "skcrm.evaluation"
@@ -70,6 +75,7 @@ class LogReport(Report):
     certain_share: float
     agreement_p_value: float
     problems: dict[str, str]
+    n_groups: int | None = None
 
     def _layout(self) -> tuple[str, dict[str, str], Iterable[str]]:
         counts, n = self.action_counts.values(), len(self.problems)
@@ -85,20 +91,26 @@ class LogReport(Report):
             "propensities fit actions": f"p = {self.agreement_p_value:.2g}",
         }
         found = f"{n or 'no'} problem{'' if n == 1 else 's'} found"
-        return f"Log of {self.n_rows:,} rows: {found}", figures, self.problems.values()
+        groups = "" if self.n_groups is None else f" in {self.n_groups:,} groups"
+        headline = f"Log of {self.n_rows:,} rows{groups}: {found}"
+        return headline, figures, self.problems.values()
 
 
-def check_log(X: Any, feedback: Feedback, *, classes: Any = None) -> LogReport:
+def check_log(
+    X: Any, feedback: Feedback, *, classes: Any = None, groups: Any = None
+) -> LogReport:
     """Report what a log can support, and whether its propensities are believable.
 
     Parameters
     ----------
     X : array-like, sparse matrix, Candidates or None
-        The contexts. Only `Candidates` add anything: which actions each row offered.
+        The contexts. With them, the propensities are also tested region by region.
     feedback : Feedback
         The logged actions, losses and propensities, in memory.
     classes : array-like of shape (n_actions,), default=None
         Every action that exists, to learn which were never taken.
+    groups : array-like of shape (n_rows,), default=None
+        Rows of one group may depend on each other, as when whole schools are treated.
 
     Returns
     -------
@@ -114,6 +126,10 @@ def check_log(X: Any, feedback: Feedback, *, classes: Any = None) -> LogReport:
     n_rows, losses, p = len(feedback), feedback.losses, feedback.propensities
     if X is not None:
         check_same_length(X=count_rows(X), feedback=n_rows)
+    n_groups = None
+    if groups is not None:
+        groups, n_groups = number_groups(np.asarray(groups))
+        check_same_length(feedback=n_rows, groups=len(groups))
     mass = np.ones(n_rows) if feedback.row_weight is None else feedback.row_weight
     if classes is not None:
         classes = np.unique(check_actions(classes, name="classes"))
@@ -125,22 +141,27 @@ def check_log(X: Any, feedback: Feedback, *, classes: Any = None) -> LogReport:
         )
     actions = space.count_actions(feedback.actions, mass)
     agreement = measure_agreement(
-        actions.codes, p, mass, actions.offered, actions.is_complete
+        actions.codes, p, mass, actions.offered, actions.is_complete, groups
     )
     weights = mass * (p.min() / p)
     effective = effective_size(weights.sum(), weights @ weights)
     n_signal = n_rows - int(np.unique(losses, return_counts=True)[1].max())
     certain = float(np.average(p > _CERTAIN, weights=mass))
-    never = tuple(k for k, count in actions.counts.items() if count == 0)
-    rarely = tuple(k for k, count in actions.counts.items() if 0 < count < _RARE_COUNT)
+    named = actions.counts if space.has_named_actions else {}
+    never = tuple(k for k, count in named.items() if count == 0)
+    rarely = tuple(k for k, count in named.items() if 0 < count < _RARE_COUNT)
 
     problems = {}
-    if agreement.p_value < _SIGNIFICANCE:
+    leak = space.describe_leak(feedback.actions)
+    if found := leak or find_contradiction(X, feedback, groups=groups):
+        problems["disagreement"] = found
+    elif agreement.p_value < _SIGNIFICANCE:
         problems["disagreement"] = (
             f"The action {actions.names[agreement.code]!r} was taken "
             f"{agreement.ratio:.3g} times as often as the propensities imply. Were "
             "rows filtered after the draw, or the propensities logged for another "
-            "action? If actions are not always on offer, pass Candidates."
+            "action? If actions are not always on offer, pass Candidates; if whole "
+            f"groups were assigned, pass {advice(python='groups', command='--group')}."
         )
     if certain > _MOSTLY:
         problems["deterministic"] = (
@@ -179,6 +200,7 @@ def check_log(X: Any, feedback: Feedback, *, classes: Any = None) -> LogReport:
         certain_share=certain,
         agreement_p_value=agreement.p_value,
         problems=problems,
+        n_groups=n_groups,
     )
 
 

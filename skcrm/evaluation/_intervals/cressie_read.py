@@ -5,7 +5,7 @@ order −2. It reweights the rows, plus one that the log never showed, so that t
 weight is exactly 1, and takes the extreme risks among the reweightings whose χ²
 distance from uniform is near the least possible. That is a regression of
 ``v = w·(δ − centre)`` on ``u = w − 1``, read off at ``u = 0``. Row weights, scaled to
-a mean of 1, multiply both.
+a mean of 1, multiply both. With groups, their sums stand for the rows.
 """
 
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from scipy.special import fdtri
 
 from skcrm._base.typing import Array
 from skcrm._risks import SNIPS
+from skcrm._risks.groups import sums_by_group
 from skcrm._risks.ratio import moments_of, unpack
 from skcrm._risks.rows import WeightedRows
 from skcrm.evaluation._evidence import Evidence
@@ -32,15 +33,22 @@ def cressie_read_interval(
 ) -> tuple[float, float]:
     """Return bounds that allow for unseen weights up to `max_weight`."""
     summary, n = evidence.summary, evidence.summary.n_rows
+    if summary.by_group and summary.n_groups:
+        n = summary.n_groups
     snips = SNIPS(centre=summary.mean_loss)
     centre, _ = snips.estimate(evidence.blocks.reduce(snips.moments))
     scale = n / summary.n_decisions
 
-    def sums(rows: WeightedRows) -> Array:
-        columns = np.array([rows.weights - 1, rows.weights * (rows.losses - centre)])
-        return moments_of(scale * rows.scaled(columns), rows.repeats)
+    def columns(rows: WeightedRows) -> Array:
+        u, v = rows.weights - 1, rows.weights * (rows.losses - centre)
+        return scale * rows.scaled(np.array([u, v]))
 
-    moments = evidence.blocks.reduce(sums)
+    if summary.by_group:
+        moments = moments_of(sums_by_group(evidence.blocks, columns))
+    else:
+        moments = evidence.blocks.reduce(lambda r: moments_of(columns(r), r.repeats))
+    freedom = min(n, summary.effective_groups - 1)
+    scale *= evidence.rows_per_observation
     bounds = []
     ends = evidence.low, evidence.high
     for sign, loss, row_weight in zip((-1, 1), ends, evidence.row_weights, strict=True):
@@ -50,7 +58,7 @@ def cressie_read_interval(
         ]
         # The unseen row that helps is a heavy one exactly when weight is lacking.
         least = fits[summary.mean_weight < 1].distance
-        budget = least + fdtri(1, n, 1 - 2 * tail) / (n + 1)
+        budget = least + fdtri(1, freedom, 1 - 2 * tail) / (n + 1)
         reach = max(
             sign * fit.intercept
             + np.sqrt(fit.residual_variance * (budget - fit.distance))

@@ -3,9 +3,10 @@
 from itertools import product
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import betaincinv, ndtr, ndtri
 
 from skcrm._base.typing import Array
+from skcrm._risks.groups import sums_by_group
 from skcrm._risks.ratio import ratio_gradient, unpack
 from skcrm._risks.rows import WeightedRows
 from skcrm.evaluation._evidence import Evidence
@@ -18,9 +19,9 @@ _DRAWS_AT_ONCE = 2**20
 _HUGE_WEIGHT = 1e100
 
 
-def normal_interval(risk: float, error: float, tail: float) -> tuple[float, float]:
+def normal_interval(risk: float, error: float, quantile: float) -> tuple[float, float]:
     """Return the estimate, give or take so many standard errors."""
-    margin = -float(ndtri(tail)) * error
+    margin = quantile * error
     return risk - margin, risk + margin
 
 
@@ -36,7 +37,9 @@ def beta_interval(evidence: Evidence, tail: float) -> tuple[float, float]:
     # Events are clicks, say, or whatever lies toward the rarer end of the range.
     position = (evidence.estimate[0] - evidence.low) / (evidence.high - evidence.low)
     events = summary.effective_sample_size * min(position, 1 - position)
+    events /= evidence.rows_per_observation
     count = np.sqrt(_FEW_EVENTS / max(events, _FEW_EVENTS))
+    tail = float(ndtr(-summary.quantile(tail)))
     estimates = [
         method.estimate(evidence.moments + count * method.moments(row))
         for weight in (summary.min_weight, method.strongest_weight(largest))
@@ -53,14 +56,18 @@ def bernstein_interval(
 ) -> tuple[float, float]:
     """Return the empirical Bernstein bounds of Maurer and Pontil (2009), Theorem 4.
 
-    A self-normalised estimate is linearised first, so its bounds are approximate.
+    A self-normalised estimate is linearised first, so its bounds are approximate. A
+    group counts as one row, which may be as heavy as the largest group.
     """
-    method, n_rows = evidence.method, evidence.summary.n_rows
+    method, summary = evidence.method, evidence.summary
+    n_rows = (
+        summary.n_groups if summary.by_group and summary.n_groups else summary.n_rows
+    )
     if n_rows <= 1:
         return -np.inf, np.inf
-    largest = min(max_weight or evidence.summary.max_weight, _HUGE_WEIGHT)
+    largest = min(max_weight or summary.max_weight, _HUGE_WEIGHT)
     ends = evidence.low, evidence.high
-    row_weight = [evidence.summary.max_row_weight]
+    row_weight = [summary.max_group_mass]
     corners = product(
         (0, method.strongest_weight(largest)), ends, row_weight, ends, ends
     )
@@ -80,28 +87,36 @@ def bootstrap_interval(
 ) -> tuple[float, float]:
     """Return percentiles over resamples, each normalised by its own sums.
 
-    Every row is drawn a Poisson number of times, so blocks resample on their own.
+    Every row is drawn a Poisson number of times, so blocks resample on their own. With
+    groups, those are drawn instead.
     """
-    method = evidence.method
+    method, summary = evidence.method, evidence.summary
 
-    def resampled_sums(rows: WeightedRows) -> Array:
-        rng = np.random.default_rng([seed, rows.first_row])
-        columns = method.centred_terms(rows).T
-        rate = 1.0 if rows.repeats is None else rows.repeats
-        step = max(_DRAWS_AT_ONCE // max(len(columns), 1), 1)
+    def resample(terms: Array, repeats: Array | None, first_row: int) -> Array:
+        rng, n = np.random.default_rng([seed, first_row]), terms.shape[1]
+        rate, step = 1.0 if repeats is None else repeats, max(_DRAWS_AT_ONCE // n, 1)
         sizes = np.diff([*range(0, n_resamples, step), n_resamples])
-        return np.vstack(
-            [rng.poisson(rate, (k, len(columns))) @ columns for k in sizes]
-        )
+        return np.vstack([rng.poisson(rate, (k, n)) @ terms.T for k in sizes])
 
-    sums = evidence.blocks.reduce(resampled_sums)
+    if summary.by_group:
+        sums = resample(sums_by_group(evidence.blocks, method.centred_terms), None, 0)
+    else:
+        sums = evidence.blocks.reduce(
+            lambda r: resample(method.centred_terms(r), r.repeats, r.first_row)
+        )
     sums = sums[(sums[:, 1::2] > 0).all(axis=1)]
     # A resample with no weight at all says nothing, so it counts against both bounds.
     rank = int(tail * n_resamples) - (n_resamples - len(sums))
     if rank < 0:
         return -np.inf, np.inf
     risks = np.sort(method.centre + (sums[:, ::2] / sums[:, 1::2]).sum(axis=1))
-    return risks[rank], risks[-1 - rank]
+    ends = risks[[rank, -1 - rank]]
+    if summary.by_group and np.ptp(ends):
+        # Few or unequal groups make the percentiles too narrow; they keep their skew.
+        risk, error = evidence.estimate
+        growth = 2 * summary.quantile(tail) * error / np.ptp(ends)
+        ends = risk + max(growth, 1) * (ends - risk)
+    return ends[0], ends[1]
 
 
 def _beta_quantile(

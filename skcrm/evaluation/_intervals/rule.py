@@ -71,7 +71,11 @@ class IntervalRule:
         return (1 - self.confidence) / 2
 
     def bounds(self, evidence: Evidence) -> Bounds:
-        """Return the interval for this evidence, or the beta one if it has no width."""
+        """Return the interval for this evidence, or the beta one if it has no width.
+
+        What the policy does otherwise on forced rows gets the lowest loss for the lower
+        bound, and the highest for the upper one.
+        """
         seen = evidence.summary.max_weight
         if self.max_weight is not None and seen > self.max_weight * (1 + 1e-6):
             raise ValueError(
@@ -79,9 +83,24 @@ class IntervalRule:
                 f"{self.max_weight:g}. Pass the largest weight that could occur; to "
                 "clip the weights, use M."
             )
-        low, high = evidence.low, evidence.high
-        if low == high:
+        if (
+            evidence.low == evidence.high
+            or evidence.summary.quantile(self.tail) == np.inf
+        ):
             return Bounds(-np.inf, np.inf, "unbounded")
+        if not evidence.summary.unsupported_share:
+            return self._supported(evidence)
+        ends = evidence.with_cautious_range()
+        best, worst = (
+            self._supported(evidence.completed(loss, loss))
+            for loss in (ends.low, ends.high)
+        )
+        name, risk = max(best.name, worst.name, key=len), evidence.estimate[0]
+        widening = best.widening[0], worst.widening[1]
+        return Bounds(min(best.lower, risk), max(worst.upper, risk), name, widening)
+
+    def _supported(self, evidence: Evidence) -> Bounds:
+        low, high = evidence.low, evidence.high
         name = self.name
         if name == "auto":
             name, evidence = "beta", evidence.with_cautious_range()
@@ -101,7 +120,9 @@ class IntervalRule:
 
     def _plain(self, name: str, evidence: Evidence) -> tuple[float, float]:
         if name == "normal":
-            return normal_interval(*evidence.estimate, self.tail)
+            return normal_interval(
+                *evidence.estimate, evidence.summary.quantile(self.tail)
+            )
         if name == "bootstrap":
             seed = check_random_state(self.random_state).randint(MAX_SEED)
             return bootstrap_interval(evidence, self.tail, self.n_resamples, seed)

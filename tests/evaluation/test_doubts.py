@@ -1,0 +1,194 @@
+"""Logs that would fool a verdict, and what stands beside it."""
+
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy.special import expit
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from skcrm import Candidates, Feedback, FixedPolicy, MaxEntClassifier
+from skcrm.evaluation import check_log, compare, estimate_propensities, estimate_risk
+from skcrm.exceptions import OverlapWarning
+from tests.benchmarks.coverage import make_worlds
+from tests.benchmarks.dependence import POLICY, Forced, measure
+from tests.evaluation.logs import INTERVALS, METHODS, MODEL_METHODS
+
+
+def quietly(function, *arguments, **options):
+    with warnings.catch_warnings(action="ignore", category=OverlapWarning):
+        return function(*arguments, **options)
+
+
+def notes_of(result):
+    return " ".join(result.notes)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1])
+def test_forced_rows_give_no_gain_and_hide_none(share):
+    assert measure(Forced(share), n_logs=60)["better"] <= 0.07
+    assert measure(Forced(share, lift=0.1), n_logs=20)["better"] >= 0.9
+
+
+@pytest.mark.parametrize("method", METHODS[:-1])
+def test_any_loss_is_allowed_for_on_forced_rows(method):
+    feedback, _ = Forced(0.1).draw(np.random.default_rng(0))
+    is_forced = feedback.propensities == 1
+    model = np.outer(-0.8 * ~is_forced, [1, 1]) if method in MODEL_METHODS else None
+    log, options = (np.tile(POLICY, (4000, 1)), None, feedback), {"loss_model": model}
+    with pytest.warns(OverlapWarning, match=r"In \d.*% of its decisions.*keep_certain"):
+        result = compare(*log, method=method, **options)
+    share = 0.9 * is_forced.mean()
+    assert result.policy.unsupported_share == approx(share)
+    assert result.lower < -share + 0.01 and result.upper > -0.01
+    assert result.rows_needed is None
+    assert "keep_certain" in json.dumps(result.to_dict())
+    kept = compare(*log, method=method, keep_certain=True, **options)
+    assert abs(kept.difference) < 0.03 and kept.upper - kept.lower < 0.06
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_every_interval_allows_for_forced_rows(interval):
+    feedback, _ = Forced(0.1).draw(np.random.default_rng(0))
+    result = quietly(estimate_risk, FixedPolicy(1), None, feedback, interval=interval)
+    assert result.lower < -0.82 < -0.72 < result.upper
+
+
+def test_a_policy_that_keeps_to_forced_decisions_needs_no_note():
+    feedback, _ = Forced(0.1).draw(np.random.default_rng(0))
+    assert compare(FixedPolicy(0), None, feedback).notes == ()
+
+
+def observational_log(chance, seed=0, n_rows=4000):
+    """Return contexts, arms, losses and the chance of arm 1. The arm has no effect."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n_rows)
+    arms = 1 * (rng.random(n_rows) < chance(x))
+    return x[:, None], arms, -1.0 * (rng.random(n_rows) < expit(x)), chance(x)
+
+
+@pytest.mark.parametrize(
+    ("shift", "rule"),
+    [(0, FixedPolicy(1)), (0.5, FixedPolicy(0)), (1, lambda X: 1 * (X[:, 0] > 0))],
+)
+def test_the_chance_of_treatment_is_no_propensity_of_the_untreated(shift, rule):
+    X, arms, losses, chances = observational_log(lambda x: expit(x + shift))
+    with pytest.warns(OverlapWarning, match="untreated rows need 1 − p"):
+        result = compare(rule, X, Feedback(arms, losses, chances))
+    assert (result.verdict, result.rows_needed) == ("inconclusive", None)
+    assert (
+        "1 − p"
+        in check_log(X, Feedback(arms, losses, chances)).problems["disagreement"]
+    )
+    right = Feedback(arms, losses, np.where(arms, chances, 1 - chances))
+    assert compare(rule, X, right).notes == ()
+
+
+@pytest.mark.parametrize("chance", [expit, lambda x: expit(3 * (abs(x) - 0.75))])
+def test_a_coin_flip_that_was_none_shows_in_the_contexts(chance):
+    X, arms, losses, _ = observational_log(chance)
+    feedback = Feedback(arms, losses, np.where(arms, arms.mean(), 1 - arms.mean()))
+    assert compare(FixedPolicy(1), None, feedback).notes == ()
+    result = quietly(compare, FixedPolicy(1), pd.DataFrame(X), feedback)
+    assert result.verdict == "inconclusive"
+    assert "one region of X" in str(result)
+
+
+def test_an_action_that_was_not_always_on_offer_is_no_contradiction():
+    rng = np.random.default_rng(0)
+    n_offered = rng.integers(2, 4, size=4000)
+    actions = rng.integers(n_offered)
+    feedback = Feedback(actions, actions > 0, 1 / n_offered)
+    assert compare(FixedPolicy(0), n_offered[:, None], feedback).verdict == "better"
+
+
+@pytest.mark.parametrize("world", make_worlds()[0].values())
+def test_a_sound_log_keeps_its_verdict(world):
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        chances, feedback = world.draw(2000, rng)
+        result = quietly(compare, chances, rng.normal(size=(2000, 3)), feedback)
+        assert "No verdict" not in notes_of(result)
+
+
+def test_rounded_propensities_keep_their_verdict():
+    actions = np.random.default_rng(0).integers(3, size=400_000)
+    feedback = Feedback(actions, actions > 0, np.full(400_000, 0.33))
+    assert quietly(compare, FixedPolicy(0), None, feedback).verdict == "better"
+
+
+def test_candidates_in_the_loggers_order_get_no_verdict():
+    rng = np.random.default_rng(0)
+    values = rng.integers(2, size=(1000, 2)).astype(float)
+    X = Candidates(values.reshape(-1, 1), np.full(1000, 2))
+    feedback = Feedback(np.zeros(1000, int), -values[:, 0], np.full(1000, 0.5))
+    model = MaxEntClassifier().fit(X, values.argmax(axis=1))
+    result = quietly(compare, model, X, feedback, greedy=True, method="ips")
+    assert result.verdict == "inconclusive"
+    assert "Shuffle" in notes_of(result)
+    assert "Shuffle" in check_log(X, feedback).problems["disagreement"]
+    assert compare(model, X, feedback).verdict == "better"
+
+
+def test_positions_are_not_actions():
+    rng = np.random.default_rng(0)
+    counts = 2 + rng.geometric(0.2, size=500)
+    feedback = Feedback(rng.integers(counts), rng.random(500), 1 / counts)
+    report = check_log(Candidates(np.ones((counts.sum(), 1)), counts), feedback)
+    assert (report.never_taken, report.problems) == ((), {})
+
+
+def revenue_log(sigma, seed):
+    """Two arms of equal mean revenue, of which the second has the given spread."""
+    rng = np.random.default_rng(seed)
+    arms = rng.integers(2, size=10_000)
+    spread = np.where(arms, sigma, 0.5)
+    revenue = rng.lognormal(-(spread**2) / 2, spread) * (rng.random(10_000) < 0.02)
+    return POLICY[1 - arms], None, Feedback(arms, -revenue, np.full(10_000, 0.5))
+
+
+def test_heavy_tails_get_a_note_and_light_ones_none():
+    heavy, light = ([compare(*revenue_log(s, i)) for i in range(40)] for s in (2, 0.5))
+    assert sum(r.verdict == "better" and not r.notes for r in heavy) <= 2
+    assert sum("few rows carry the total" in notes_of(r) for r in heavy) >= 36
+    assert sum(bool(r.notes) for r in light) <= 2
+
+
+def test_a_classifier_models_the_loss_by_its_probabilities():
+    rng = np.random.default_rng(0)
+    X, arms = rng.normal(size=(4000, 1)), rng.integers(2, size=4000)
+    clicks = rng.random(4000) < np.where(arms, 0.2, 0.05)
+    log = FixedPolicy(1), X, Feedback(arms, 3 - 2.0 * clicks, np.full(4000, 0.5))
+    result = estimate_risk(*log, method="dm", loss_model=LogisticRegression())
+    assert result.risk == approx(3 - 2 * 0.2, abs=0.05)
+
+
+def test_a_loss_model_that_picks_columns_by_name_gets_the_frame():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"town": rng.choice(["Oslo", "Rome"], 600), "id": range(600)})
+    arms = rng.integers(2, size=600)
+    feedback = Feedback(arms, 5 * (X["town"] == "Rome") + arms, np.full(600, 0.5))
+    encoder = make_column_transformer((OneHotEncoder(), ["town"]))
+    model = make_pipeline(encoder, LinearRegression())
+    result = estimate_risk(FixedPolicy(1), X, feedback, method="dm", loss_model=model)
+    assert result.risk == approx(1 + 5 * np.mean(X["town"] == "Rome"))
+
+
+def test_estimated_propensities_follow_a_logger_that_is_not_linear():
+    X, arms, _, chances = observational_log(lambda x: expit(2 * (abs(x) - 0.8)))
+    truth = np.where(arms, chances, 1 - chances)
+    assert np.abs(estimate_propensities(X, arms) - truth).mean() < 0.04
+
+
+def test_estimated_propensities_are_seeded():
+    X, arms, *_ = observational_log(expit, n_rows=100)
+    forest = RandomForestClassifier(3)
+    first, second = (estimate_propensities(X, arms, estimator=forest) for _ in range(2))
+    assert (first == second).all()
