@@ -62,8 +62,8 @@ def add_parser(subparsers: Any) -> None:
         action="extend",
         choices=_PARTS,
         metavar="PART",
-        help="any of table1, table2, table3, table4, cv (CRMClassifierCV) and figure "
-        "(default: all; table1 and cv on the digits)",
+        help="any of table1, table2, table3, table4, cv (the learners that need no "
+        "settings) and figure (default: all; table1 and cv on the digits)",
     )
     parser.add_argument(
         "--figure",

@@ -16,12 +16,22 @@ from skcrm._experiments.sets import LabelledSet
 from skcrm.exceptions import OverlapWarning
 from skcrm.metrics import expected_hamming_loss
 
-H0, CRF, CV = "h0", "CRF", "CRMClassifierCV"
+H0, CRF, CV, STACK = "h0", "CRF", "CRMClassifierCV", "StackedPOEMClassifier"
 IPS, POEM, POEM_POSITIVE = "IPS", "POEM", "POEM (δ > 0)"
 NORM_IPS, NORM_POEM, NORM_POEM_POSITIVE = "Norm-IPS", "Norm-POEM", "Norm-POEM (δ > 0)"
 
 #: Every method that a run can measure, in the order in which it does.
-METHODS = (H0, IPS, POEM, NORM_IPS, NORM_POEM, POEM_POSITIVE, NORM_POEM_POSITIVE, CV)
+METHODS = (
+    H0,
+    IPS,
+    POEM,
+    NORM_IPS,
+    NORM_POEM,
+    POEM_POSITIVE,
+    NORM_POEM_POSITIVE,
+    CV,
+    STACK,
+)
 
 _PAPER_SETTINGS: dict[str, Any] = {
     "penalty": None,
@@ -63,8 +73,8 @@ def run_once(
     for method in (method for method in METHODS if method in methods):
         if method == H0:
             yield method, _test(logger.policy_, data, seconds)
-        elif method == CV:
-            model = skcrm.CRMClassifierCV(n_jobs=n_jobs, random_state=seed)
+        elif method in (CV, STACK):
+            model = getattr(skcrm, method)(n_jobs=n_jobs, random_state=seed)
             yield method, _fit_and_test(model, log.X, log.feedback, data)
         else:
             yield method, _search(method, log, data, seed, n_jobs)

@@ -16,6 +16,7 @@ from skcrm._experiments.protocol import (
     NORM_POEM_POSITIVE,
     POEM,
     POEM_POSITIVE,
+    STACK,
     Outcome,
 )
 
@@ -95,7 +96,7 @@ def _table_4(results: Results) -> str:
 def _beyond(results: Results) -> str:
     return _paragraphs(
         "Beyond the paper: the same logs, with no settings",
-        _losses(results, [H0, CV, CRF]),
+        _losses(results, [H0, CV, STACK, CRF]),
     )
 
 
@@ -104,7 +105,7 @@ TABLES = {
     "table2": Table((POEM_POSITIVE, POEM, NORM_POEM_POSITIVE, NORM_POEM), _table_2),
     "table3": Table((NORM_IPS, NORM_POEM), _table_3),
     "table4": Table((POEM, NORM_POEM, CRF), _table_4),
-    "cv": Table((H0, CV, CRF), _beyond),
+    "cv": Table((H0, CV, STACK, CRF), _beyond),
 }
 
 
