@@ -101,6 +101,7 @@ def test_a_folder_gives_every_table_and_the_figure(folder, capsys):
     figures = first_figures(text)
     for method in ["IPS", "POEM", "Norm-IPS", "Norm-POEM", "CRMClassifierCV", "CRF"]:
         assert figures[method] < figures["h0"]
+    assert figures["StackedPOEMClassifier"] < figures["h0"]
     assert figures["POEM, losses > 0"] < 1 < figures["POEM, losses < 0"]
     assert (folder / "replay_toy.png").read_bytes().startswith(b"\x89PNG")
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -88,9 +89,24 @@ def learn_from_file():
         return joblib.load(model)
 
 
+def fit_stacks():
+    """Use few rows, since trees would tie the files to one scikit-learn."""
+    own = {
+        "loss_models": [("ridge", Ridge())],
+        "policies": [("logistic", LogisticRegression())],
+    }
+    kinds = [(space, space, {}) for space in SPACES]
+    kinds += [("own-table", "binary", own), ("own-multilabel", "multilabel", own)]
+    for name, space, members in kinds:
+        contexts, _, feedback = make_log(space)
+        model = skcrm.StackedPOEMClassifier(cv=2, random_state=0, **members)
+        model.fit(as_input(name, contexts[:48]), feedback[:48])
+        yield f"StackedPOEMClassifier-{name}", model
+
+
 def fit_models():
     """Return a model of each kind, by a name that ends in the kind of its input."""
-    models = {}
+    models = dict(fit_stacks())
     for space in SPACES:
         contexts, best, feedback = make_log(space)
         X = as_input(space, contexts)
