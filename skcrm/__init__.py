@@ -1,6 +1,12 @@
 """Counterfactual risk minimisation for scikit-learn."""
 
-from skcrm._data import BanditLog, Candidates, ContinuousFeedback, Feedback
+from skcrm._data import (
+    BanditLog,
+    Candidates,
+    ContinuousFeedback,
+    Feedback,
+    RankingFeedback,
+)
 from skcrm._data.encoder import TableEncoder, make_table_encoder
 from skcrm._estimators.budget import BudgetClassifier
 from skcrm._estimators.candidate_transformer import CandidateTransformer
@@ -9,6 +15,7 @@ from skcrm._estimators.dr_poem import DRPOEMClassifier
 from skcrm._estimators.grid import suggest_param_grid
 from skcrm._estimators.maxent import MaxEntClassifier
 from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
+from skcrm._estimators.ranker import CRMRanker
 from skcrm._estimators.stack import StackedPOEMClassifier
 from skcrm._estimators.tree import PolicyTreeClassifier
 from skcrm._simulation import BanditLogger
@@ -23,6 +30,7 @@ __all__ = [
     "BanditLogger",
     "BudgetClassifier",
     "CRMClassifierCV",
+    "CRMRanker",
     "CandidateTransformer",
     "Candidates",
     "ContinuousFeedback",
@@ -33,6 +41,7 @@ __all__ = [
     "NormPOEMClassifier",
     "POEMClassifier",
     "PolicyTreeClassifier",
+    "RankingFeedback",
     "StackedPOEMClassifier",
     "TableEncoder",
     "action_probability",

@@ -4,5 +4,13 @@ from skcrm._data.bandit_log import BanditLog
 from skcrm._data.candidates import Candidates
 from skcrm._data.continuous_feedback import ContinuousFeedback
 from skcrm._data.feedback import Feedback, as_feedback
+from skcrm._data.ranking_feedback import RankingFeedback
 
-__all__ = ["BanditLog", "Candidates", "ContinuousFeedback", "Feedback", "as_feedback"]
+__all__ = [
+    "BanditLog",
+    "Candidates",
+    "ContinuousFeedback",
+    "Feedback",
+    "RankingFeedback",
+    "as_feedback",
+]

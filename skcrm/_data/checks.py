@@ -37,14 +37,14 @@ def check_actions(actions: Any, first_row: int = 0, name: str = "actions") -> Ar
     if values.ndim == 2:
         rule = "must hold only 0 and 1 when it is a matrix"
         remedy = "Pass a vector if a row has one action among several."
-        _refuse((values != 0) & (values != 1), values, first_row, name, rule, remedy)
+        refuse((values != 0) & (values != 1), values, first_row, name, rule, remedy)
     elif values.dtype.kind == "f":
         remedy = "Remove the rows whose action is unknown."
         rule = "must not be NaN or infinite"
-        _refuse(~np.isfinite(values), values, first_row, name, rule, remedy)
+        refuse(~np.isfinite(values), values, first_row, name, rule, remedy)
         remedy = "Check the order of the arguments, or name the actions with strings."
         rule = "must be discrete, not continuous"
-        _refuse(values != np.round(values), values, first_row, name, rule, remedy)
+        refuse(values != np.round(values), values, first_row, name, rule, remedy)
     return values
 
 
@@ -53,17 +53,19 @@ def check_losses(losses: Any, first_row: int = 0) -> Array:
     values = _as_numbers(losses, first_row, "losses")
     _warn_if_wrapped(np.asarray(losses))
     remedy = "Fill in the loss that followed, or remove the row."
-    _refuse(~np.isfinite(values), values, first_row, "losses", "must be finite", remedy)
+    refuse(~np.isfinite(values), values, first_row, "losses", "must be finite", remedy)
     return values
 
 
-def check_propensities(propensities: Any, first_row: int = 0) -> Array:
+def check_propensities(
+    propensities: Any, first_row: int = 0, name: str = "propensities"
+) -> Array:
     """Return probabilities in (0, 1] as a new float64 vector."""
-    values = _as_numbers(propensities, first_row, "propensities")
+    values = _as_numbers(propensities, first_row, name)
     bad = ~((values > 0) & (values <= MAX_PROPENSITY))
     if bad.any():
         remedy = propensity_remedy(values[bad.argmax()])
-        _refuse(bad, values, first_row, "propensities", "must be in (0, 1]", remedy)
+        refuse(bad, values, first_row, name, "must be in (0, 1]", remedy)
     return np.minimum(values, 1, out=values)
 
 
@@ -83,7 +85,7 @@ def check_row_weight(row_weight: Any, first_row: int = 0) -> Array:
     values = _as_numbers(row_weight, first_row, "row_weight")
     bad = ~(np.isfinite(values) & (values > 0))
     remedy = "Pass 1 over the chance that the row was kept."
-    _refuse(bad, values, first_row, "row_weight", "must be finite and above 0", remedy)
+    refuse(bad, values, first_row, "row_weight", "must be finite and above 0", remedy)
     return values
 
 
@@ -95,7 +97,7 @@ def check_sample_weight(sample_weight: Any, n_rows: int, first_row: int = 0) -> 
     check_same_length(log=n_rows, sample_weight=len(values))
     bad = ~(np.isfinite(values) & (values >= 0))
     rule, remedy = "must be finite and not negative", "Pass how often each row counts."
-    _refuse(bad, values, first_row, "sample_weight", rule, remedy)
+    refuse(bad, values, first_row, "sample_weight", rule, remedy)
     return values
 
 
@@ -168,7 +170,7 @@ def _unbox(values: Array, first_row: int, name: str) -> Array:
     bad = ~is_text if is_text.any() else ~is_number(values)
     rule = "must be all strings or all numbers, with none missing"
     remedy = "Unknown label type: convert the value, or remove the row."
-    _refuse(bad, values, first_row, name, rule, remedy)
+    refuse(bad, values, first_row, name, rule, remedy)
     return np.array(values.tolist())
 
 
@@ -184,13 +186,14 @@ def _as_numbers(column: Any, first_row: int, name: str) -> Array:
     if values.dtype.kind not in "biuf":
         bad = np.array([not hasattr(v, "__float__") for v in values.tolist()], bool)
         remedy = "Convert the column to real numbers, with none missing."
-        _refuse(bad, values, first_row, name, "must be numbers", remedy)
+        refuse(bad, values, first_row, name, "must be numbers", remedy)
     return values.astype(np.float64)
 
 
-def _refuse(
+def refuse(
     bad: Array, values: Array, first_row: int, name: str, rule: str, remedy: str
 ) -> None:
+    """Raise for the first `bad` value, with its row."""
     if bad.any():
         position = np.unravel_index(bad.argmax(), bad.shape)
         value = values[position]

@@ -8,10 +8,10 @@ from skcrm._base.typing import Array
 from skcrm._data import chunks
 from skcrm._data.checks import (
     _as_numbers,
-    _refuse,
     check_losses,
     check_row_weight,
     check_same_length,
+    refuse,
 )
 from skcrm._data.feedback import Feedback
 
@@ -97,7 +97,7 @@ def check_amounts(actions: Any, name: str = "actions") -> Array:
     """Return continuous actions as a new float64 vector."""
     values = _as_numbers(actions, 0, name)
     remedy = "Remove the rows whose action is unknown."
-    _refuse(~np.isfinite(values), values, 0, name, "must be finite", remedy)
+    refuse(~np.isfinite(values), values, 0, name, "must be finite", remedy)
     return values
 
 
@@ -110,5 +110,5 @@ def check_densities(densities: Any) -> Array:
         else "Log the density of every action that is taken, without rounding."
     )
     is_bad = ~(np.isfinite(values) & (values > 0))
-    _refuse(is_bad, values, 0, "densities", "must be finite and above 0", remedy)
+    refuse(is_bad, values, 0, "densities", "must be finite and above 0", remedy)
     return values

@@ -102,6 +102,11 @@ class Feedback:
         return self.losses
 
     @property
+    def row_propensities(self) -> Any:
+        """The probability of each row's whole action, if the log holds it."""
+        return self.propensities
+
+    @property
     def is_certain(self) -> Array:
         """Where the logger had no choice."""
         return self.propensities == 1
@@ -149,7 +154,9 @@ class Feedback:
         return f"<Feedback: {len(self)} rows{labels}>"
 
 
-def as_feedback(y: Any, losses: Any, propensities: Any) -> Feedback | None:
+def as_feedback(
+    y: Any, losses: Any, propensities: Any, kind: type[Feedback] = Feedback
+) -> Feedback | None:
     """Return the feedback however it was passed, or None if there is only `y`."""
     if losses is None and propensities is None:
         return y if isinstance(y, Feedback) else None
@@ -157,7 +164,7 @@ def as_feedback(y: Any, losses: Any, propensities: Any) -> Feedback | None:
         raise ValueError(
             "Got a Feedback and also losses= or propensities=. Pass them only once."
         )
-    return Feedback(y, losses, propensities)
+    return kind(y, losses, propensities)
 
 
 def _check(

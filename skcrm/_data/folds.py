@@ -33,7 +33,7 @@ def context_folds(
     are fewer contexts than folds. With fewer rows than folds, some folds stay empty.
     """
     rng = check_random_state(random_state)
-    hashes = combine(_scramble(_hash_rows(X))[:, None])
+    hashes = combine(hash_rows(X)[:, None])
     if groups is None:
         units = _contexts(hashes, n_folds)
     else:
@@ -67,7 +67,7 @@ def _groups(groups: Any, n_rows: int, n_folds: int) -> Array:
     return units
 
 
-def _hash_rows(X: Matrix) -> Array:
+def hash_rows(X: Matrix) -> Array:
     """Hash rows in integer arithmetic, to which zeros add nothing.
 
     Dense and sparse rows thus agree, and no rounding tells equal rows apart.
@@ -83,7 +83,7 @@ def _hash_rows(X: Matrix) -> Array:
             hashes.append(np.diff(np.insert(totals, 0, 0)[part.indptr]))
         else:
             hashes.append(_hash_values(part) @ keys)
-    return np.concatenate(hashes)
+    return _scramble(np.concatenate(hashes))
 
 
 def _hash_values(values: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_classifier
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
@@ -17,7 +18,7 @@ from skcrm._data.checks import check_actions, check_same_length, check_sample_we
 from skcrm._data.indexing import count_rows, warn_if_misaligned
 from skcrm._data.numeric_frames import naming_columns, warn_of_categories
 from skcrm._optim.block import Block
-from skcrm._spaces import ActionSpace, infer_space, space_named
+from skcrm._spaces import SPACES, ActionSpace, infer_space, space_named
 
 _FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -62,7 +63,12 @@ def check_chunk_features(X: Any) -> Matrix:
 
 
 def unpack_log(
-    X: Any, y: Any, losses: Any, propensities: Any, actions: Any
+    X: Any,
+    y: Any,
+    losses: Any,
+    propensities: Any,
+    actions: Any,
+    kind: type[Feedback] = Feedback,
 ) -> tuple[Any, Any]:
     """Return the contexts with their Feedback, or with `y` if no feedback came."""
     if isinstance(X, BanditLog):
@@ -77,7 +83,7 @@ def unpack_log(
     if y is not None and actions is not None:
         raise ValueError("y and actions= are the same argument. Pass only one of them.")
     y = y if actions is None else actions
-    feedback = as_feedback(y, losses, propensities)
+    feedback = as_feedback(y, losses, propensities, kind)
     if feedback is None:
         return X, y
     warn_if_misaligned(X=X, feedback=feedback)
@@ -112,6 +118,12 @@ def check_targets(estimator: Any, X: Any, y: Any) -> Any:
     is_log = isinstance(y, Feedback)
     y = y if is_log else _check_labels(y)
     check_same_length(**{"X": count_rows(X), "the feedback" if is_log else "y": len(y)})
+    for kind in SPACES:
+        if kind.learner and kind.describes(X, y) and is_classifier(estimator):
+            raise ValueError(
+                f"{type(estimator).__name__} cannot learn from a {type(y).__name__}. "
+                f"Use {kind.learner}."
+            )
     return y
 
 

@@ -130,5 +130,6 @@ class PolicyMixin:
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.input_tags.sparse = True
-        tags.classifier_tags.multi_label = True
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = True
         return tags

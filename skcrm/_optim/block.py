@@ -49,7 +49,8 @@ class Block:
         features = features_of(X)
         if not isinstance(y, Feedback):
             return cls(features, space, space.encode(y), repeats=repeats)
-        codes, logarithms = space.encode(y.actions), np.log(y.propensities)
+        codes, chances = space.encode(y.actions), y.row_propensities
+        logarithms = None if chances is None else np.log(chances)
         return cls(features, space, codes, y.losses, logarithms, y.row_weight, repeats)
 
     def __len__(self) -> int:

@@ -12,6 +12,7 @@ from skcrm._spaces.distribution import Distribution
 from skcrm._spaces.multiclass import Binary, Multiclass
 from skcrm._spaces.multilabel import Multilabel
 from skcrm._spaces.ragged import Ragged
+from skcrm._spaces.ranking.slates import Slates
 
 __all__ = [
     "SPACES",
@@ -29,7 +30,14 @@ __all__ = [
 ]
 
 #: The first that describes an input is its kind. A new kind goes at the front.
-SPACES: list[type[ActionSpace]] = [Continuous, Ragged, Multilabel, Multiclass, Binary]
+SPACES: list[type[ActionSpace]] = [
+    Slates,
+    Continuous,
+    Ragged,
+    Multilabel,
+    Multiclass,
+    Binary,
+]
 
 
 def infer_space(X: Any, y: Any, classes: Any = None) -> Any:

@@ -23,6 +23,8 @@ class ActionSpace(ABC):
     name: ClassVar[str]
     #: The class of feedback that declares this kind. Plain `Feedback` declares none.
     feedback_class: ClassVar[type[Feedback]] = Feedback
+    #: The public learner of this kind, if the classifiers cannot learn it.
+    learner: ClassVar[str | None] = None
     #: Whether each row brings its own candidates. What they all share then cancels.
     has_candidates: ClassVar[bool] = False
 

@@ -1,0 +1,1 @@
+"""Learning a ranker: a loss model, objectives that refine it, and a choice."""

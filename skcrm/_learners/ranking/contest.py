@@ -1,0 +1,134 @@
+"""Fitting several rankers to a log, and choosing one on held-out rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skcrm._base.progress import progress
+from skcrm._base.typing import Array
+from skcrm._data import RankingFeedback
+from skcrm._learners.ranking import objectives
+from skcrm._learners.ranking.blend import Blend, fit_blend, held_out_rows
+from skcrm._learners.ranking.judging import choose_weights, possible_weights
+from skcrm._learners.ranking.objectives import Entrant
+from skcrm._learners.ranking.scorer import Scorer, linear, spread
+from skcrm._nuisance.imitation import imitate
+from skcrm._nuisance.slate_ridge import held_out_scores
+from skcrm._optim.problem import Problem
+from skcrm._risks.rows import WeightedRows
+from skcrm._spaces.ranking.assumptions import SlateWeights
+from skcrm._spaces.ranking.slates import PlackettLuce
+from skcrm.evaluation._selection import judge_policies
+
+# The standard deviation of a row's scores: at the objectives' start, where every
+# candidate must still get a gradient, and in the fitted policy.
+_START_SPREAD, _FINAL_SPREAD = 2.0, 4.0
+# The first entrant gives way only to one that leads by this many standard errors.
+_LEAST_LEAD = 1.0
+# The objectives are fitted to no more splits than it takes to hold out so many rows.
+_ENOUGH_HELD_OUT = 20_000
+
+
+class Outcome(NamedTuple):
+    """The chosen ranker, and how all entrants did under the assumption `assume`."""
+
+    scorer: Scorer
+    best: int
+    results: dict[str, Array]
+    assume: str | None
+    #: Why the log says little, if so.
+    trouble: str | None
+
+
+def learn_ranker(
+    problem: Problem,
+    feedback: RankingFeedback,
+    splits: list[tuple[Array, Array]],
+    *,
+    logger: PlackettLuce | None,
+    n_jobs: int | None,
+    rng: np.random.RandomState,
+    verbose: bool,
+) -> Outcome:
+    """Return the mean of the splits' fits of the entrant that does best."""
+    log, space = problem.whole, problem.whole.space
+    copy = imitate(problem, problem.rows, objectives.METHOD)
+    blend = fit_blend(problem, splits, copy[:-1, 0], n_jobs, rng)
+    tilt = -_START_SPREAD / spread(space, blend.effects)
+    start = tilt * blend.effects
+    options = possible_weights(space, feedback, logger)
+    weights = choose_weights(options, PlackettLuce(space, start, True))
+    trained_by = options[-1] if options[-1].logger else weights
+    entrants = _entrants(problem, trained_by, blend, start, copy)
+    n_held_out = np.cumsum([len(test) for _, test in splits])
+    splits = splits[: 1 + np.searchsorted(n_held_out, _ENOUGH_HELD_OUT)]
+    fits = [
+        [entrant.fit(train) for train, _ in splits]
+        for entrant in progress(
+            entrants, total=len(entrants), description="Fitting", show=verbose
+        )
+    ]
+
+    def held_out(entrant: Entrant, coefs: list[Array]) -> list[WeightedRows]:
+        moves = held_out_scores(log, [coef[:-1, 0] for coef in coefs], splits)
+        policy = PlackettLuce(space, entrant.own * start + moves, is_greedy=True)
+        return [_weigh(problem, weights, blend, policy).take(held_out_rows(splits))]
+
+    standings = judge_policies(map(held_out, entrants, fits))
+    bounds = [each.risk + _LEAST_LEAD * each.std_error for each in standings]
+    best = int(np.argmin(bounds))
+    own, coef = entrants[best].own, np.mean(fits[best], axis=0)
+    scale = _FINAL_SPREAD / spread(
+        space, own * start + linear(log.features, coef[:-1, 0])
+    )
+    coef[:-1, 0] += own * tilt * blend.scorer.coef
+    scorer = blend.scorer._replace(
+        coef=scale * problem.expand(coef)[:-1, 0],
+        forests=blend.scorer.forests if own else [],
+        forest_weight=scale * own * tilt * blend.scorer.forest_weight,
+    )
+    results = {"objective": np.array([entrant.name for entrant in entrants])}
+    for name in ("risk", "std_error", "mean_weight", "effective_sample_size"):
+        results[name] = np.array([getattr(each, name) for each in standings])
+    return Outcome(
+        scorer, best, results, weights.assume, _describe_trouble(feedback, blend)
+    )
+
+
+def _describe_trouble(feedback: RankingFeedback, blend: Blend) -> str | None:
+    if feedback.is_certain.all():
+        return (
+            "Every propensity is 1, so the logger never randomised. The log cannot "
+            "tell a good candidate from a good slot. Log with exploration."
+        )
+    if np.ptp(feedback.row_losses) == 0 and not blend.effects.any():
+        return "All losses are equal, so the ranker copies the logger. Log more rows."
+    return None
+
+
+def _entrants(
+    problem: Problem, weights: SlateWeights, blend: Blend, start: Array, copy: Array
+) -> list[Entrant]:
+    feedback, inputs = weights.feedback, (problem, weights, blend, start)
+    entrants = [Entrant("logger's copy", 0.0, lambda rows: copy)]
+    if blend.effects.any():
+        entrants.insert(0, Entrant("loss model", 1.0, lambda rows: problem.zeros()))
+    if weights.logger is not None:
+        entrants.append(objectives.by_pseudo_inverse(*inputs))
+    elif weights.assume in ("position", "additive"):
+        entrants.append(objectives.by_marginals(*inputs))
+    elif feedback.slot_propensities is not None:
+        entrants.append(objectives.by_conditionals(*inputs))
+    if feedback.row_propensities is not None:
+        entrants.append(objectives.whole_slates(problem, weights, copy))
+    return entrants
+
+
+def _weigh(
+    problem: Problem, weights: SlateWeights, blend: Blend, policy: PlackettLuce
+) -> WeightedRows:
+    log, by_slot = problem.whole, weights.weights(policy)
+    means, losses = weights.pool(by_slot, weights.residuals(None))
+    residuals = weights.pool(by_slot, weights.residuals(blend.losses))[1]
+    expected = policy.expect(blend.losses)
+    return WeightedRows(means, losses, log.row_weight, log.repeats, expected, residuals)

@@ -1,0 +1,1 @@
+"""Ranked lists: their distribution, and the weights of logged ones."""
