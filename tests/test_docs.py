@@ -23,7 +23,7 @@ EXAMPLES = ROOT / "doc" / "examples"
 PAGES = [README, *sorted((ROOT / "doc").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
-# open_bandit.py needs data, and has its own test.
+# The Open Bandit examples need data, and have their own tests.
 EXAMPLE_ARGUMENTS = {
     "csv_to_serving.py": [],
     "displays.py": ["."],

@@ -16,5 +16,10 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(target)
+    except OSError as error:
+        # A full disk names no file, and the scratch name would mean nothing.
+        if error.errno and error.filename in (None, scratch, str(scratch)):
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)

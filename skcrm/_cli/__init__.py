@@ -7,9 +7,13 @@ Each module has ``add_parser(subparsers)``, which sets ``run(args)`` as a defaul
 import argparse
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 import skcrm
@@ -28,14 +32,14 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0 on success, and 2 after one line about bad input."""
     try:
-        args = _make_parser().parse_args(argv)
+        args = _parse(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A console that lacks a column's letters must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings(), command_line_wording():
+        with warnings.catch_warnings(), command_line_wording(), _tidy_sigterm():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = _show_warning
             # The commands' own warning names the column and the value.
@@ -52,6 +56,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"skcrm: error: {_describe(error)}")
         return 2
     return status
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _make_parser()
+    # argparse takes only one run of files, and leaves those after a flag.
+    args, rest = parser.parse_known_args(argv)
+    end = rest.index("--") if "--" in rest else len(rest)
+    if rest and ("log" not in args or any(word[:1] == "-" for word in rest[:end])):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        args.log += map(Path, rest[:end] + rest[end + 1 :])
+    return args
+
+
+@contextmanager
+def _tidy_sigterm() -> Iterator[None]:
+    """Turn SIGTERM into an exit that unwinds, so that no partial file is left."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _make_parser() -> argparse.ArgumentParser:

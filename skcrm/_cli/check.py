@@ -1,12 +1,11 @@
 """``skcrm check``: what a log can support."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from skcrm._cli import flags
 from skcrm._cli.output import add_json_flag, print_result
-from skcrm.evaluation import check_log
+from skcrm._cli.verdict import audit
 from skcrm.io import read_log
 
 
@@ -18,7 +17,7 @@ def add_parser(subparsers: Any) -> None:
         description="Report a log's size, overlap and signal, whether its propensities "
         "are believable, and which columns learn would use.",
     )
-    parser.add_argument("log", type=Path, metavar="LOG", help=flags.LOG_HELP)
+    flags.add_log_argument(parser, "LOG", "+")
     add_json_flag(parser)
     flags.add_role_flags(parser, "VW and DSJSON files need none.")
     flags.add_feature_flags(parser)
@@ -28,7 +27,7 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print the report."""
-    log = read_log(args.log, **flags.reading_options(args))
-    report = check_log(log.X, log.feedback)
+    log = read_log(flags.source_of(args), **flags.reading_options(args))
+    report = audit(log)
     fields = {"log": log.to_dict(), "check": report.to_dict()}
     print_result(args.json, fields, [repr(report), repr(log)])

@@ -2,14 +2,26 @@
 
 import argparse
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from skcrm.io._log.options import FORMATS, Options
 
 MODEL_HELP = "a model from skcrm learn; loading runs code, so use only one you trust"
-LOG_HELP = "a CSV, TSV, Parquet, JSON Lines, VW or DSJSON file, compressed or not"
 
 _COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
+
+
+def add_log_argument(parser: argparse.ArgumentParser, name: str, nargs: str) -> None:
+    """Add the files to read. Flags may stand between them."""
+    parser.add_argument(
+        "log",
+        type=Path,
+        nargs=nargs,
+        metavar=name,
+        help="a CSV, Parquet, Feather, Excel, JSON Lines, VW or DSJSON file, "
+        "compressed or not; or several, or a folder",
+    )
 
 
 def add_role_flags(parser: argparse.ArgumentParser, note: str) -> None:
@@ -22,7 +34,26 @@ def add_role_flags(parser: argparse.ArgumentParser, note: str) -> None:
     outcome.add_argument("--loss", metavar="COLUMN", help="outcome; lower is better")
     outcome.add_argument("--reward", metavar="COLUMN", help="outcome; higher is better")
     group.add_argument(
-        "--propensity", metavar="COLUMN", help="the probability of the action taken"
+        "--propensity",
+        metavar="COLUMN",
+        help="the probability of the action taken; if it is known by design, a number "
+        "such as 1/3, or one for each action as in mail=1/4,sms=3/4",
+    )
+    add_decision_flag(group)
+    group.add_argument(
+        "--group",
+        metavar="COLUMN",
+        help="rows that may depend on each other, such as those of one user",
+    )
+
+
+def add_decision_flag(group: Any) -> None:
+    """Add the flag that declares a long table."""
+    group.add_argument(
+        "--decision",
+        metavar="COLUMN",
+        help="for a table with a row for each candidate, the id of the decision; "
+        "--action then marks the chosen row with 1",
     )
 
 
@@ -83,6 +114,11 @@ def check_n_jobs(n_jobs: int | None) -> None:
     """Refuse a count of workers before any long work."""
     if n_jobs == 0:
         raise ValueError("--n-jobs must not be 0. Pass 1 or more, or -1 for all cores.")
+
+
+def source_of(args: argparse.Namespace) -> Path | list[Path]:
+    """Return the file or the files to read."""
+    return args.log[0] if len(args.log) == 1 else args.log
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -5,19 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
-from skcrm import CRMClassifierCV, make_table_encoder
 from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_number
-from skcrm._base.typing import Array
 from skcrm._cli import flags
+from skcrm._cli.learners import add_learner_flags, fit_model, name_other_learners
 from skcrm._cli.output import add_json_flag, check_target, print_result, say
 from skcrm._cli.page import write_page
-from skcrm._cli.verdict import explain_risk, judge
+from skcrm._cli.verdict import add_verdict_flags, audit, explain_risk, judge
 from skcrm._data.indexing import take_rows
-from skcrm.evaluation import check_log
-from skcrm.io import Log, read_log
+from skcrm.io import read_log
 from skcrm.io._log.later import UnseenCategories
 from skcrm.io._log.recipe import attach_recipe, save_model
 
@@ -31,7 +28,7 @@ def add_parser(subparsers: Any) -> None:
         "it against the logger on rows that were held out. The saved model is the one "
         "that was judged.",
     )
-    parser.add_argument("log", type=Path, metavar="LOG", help=flags.LOG_HELP)
+    flags.add_log_argument(parser, "LOG", "+")
     parser.add_argument(
         "-o",
         "--output",
@@ -43,15 +40,13 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="HTML", help="also write a page with pictures"
     )
-    parser.add_argument(
-        "--seed", type=int, default=0, metavar="N", help="of the splits (default: 0)"
-    )
-    parser.add_argument(
-        "--n-jobs", type=int, metavar="N", help="workers of the search; -1 is all cores"
-    )
     add_json_flag(parser)
     flags.add_role_flags(parser, "VW and DSJSON files need none.")
-    group = parser.add_argument_group("held-out rows", "By default, drawn at random.")
+    add_learner_flags(parser)
+    add_verdict_flags(parser)
+    group = parser.add_argument_group(
+        "held-out rows", "By default drawn at random, and with --group in whole groups."
+    )
     group.add_argument(
         "--holdout",
         type=float,
@@ -59,9 +54,7 @@ def add_parser(subparsers: Any) -> None:
         metavar="SHARE",
         help="their share of the log (default: 0.25)",
     )
-    split = group.add_mutually_exclusive_group()
-    split.add_argument("--time", metavar="COLUMN", help="hold out the latest rows")
-    split.add_argument("--group", metavar="COLUMN", help="hold out whole groups")
+    group.add_argument("--time", metavar="COLUMN", help="hold out the latest rows")
     flags.add_feature_flags(parser)
     flags.add_file_flags(parser)
     parser.set_defaults(run=run)
@@ -70,33 +63,29 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Save the model, and print the verdict."""
     _check_flags(args)
-    log = read_log(args.log, **flags.reading_options(args))
+    log = read_log(flags.source_of(args), **flags.reading_options(args))
     if log.X.shape[1] == 0:
         raise ValueError(
-            f"{args.log} has no column left to use as a feature. Name some with "
+            "The log has no column left to use as a feature. Name some with "
             "--features; a constant column will do to find the best single action."
         )
     is_held = log.hold_out(args.holdout, random_state=args.seed)
     train, test = np.flatnonzero(~is_held), np.flatnonzero(is_held)
-    report = check_log(log.X, log.feedback)
+    report = audit(log)
     say(f"Tuning on {len(train):,} rows, with {len(test):,} held out.")
-    model = _fit(args, log, train)
+    model = fit_model(args, log, train)
     attach_recipe(model, log, train)
 
     X, feedback = take_rows(log.X, test), log.feedback[test]
-    result = judge(model, X, feedback, model.skcrm_log_["loss_range"])
+    result = judge(args, model, log, test)
+    save_model(model, args.output)
     learner = " ".join(repr(model["policy"]).split())
     lines = [
         *repr(log).splitlines(),
         _describe_split(args, len(test)),
         f"Learner: {learner}",
     ]
-    remarks = explain_risk(args.reward is not None)
-    if log.groups is not None:
-        remarks.append("The intervals take the rows of a group to be independent.")
-    save_model(model, args.output)
-    if args.report:
-        write_page(args, report, lines, result, remarks, (model, X, feedback))
+    remarks = explain_risk(log)
     fields = {
         "log": log.to_dict(),
         "check": report.to_dict(),
@@ -105,29 +94,20 @@ def run(args: argparse.Namespace) -> None:
         "unseen": UnseenCategories(model).add(X).report(),
         "comparison": result.to_dict(),
     }
-    print_result(args.json, fields, [repr(report), *lines, repr(result), *remarks])
+    printed = [repr(report), *lines, repr(result), *remarks, *name_other_learners(args)]
+    print_result(args.json, fields, printed)
+    if args.report:
+        write_page(args, report, lines, result, remarks, (model, X, feedback))
 
 
 def _check_flags(args: argparse.Namespace) -> None:
     check_number("--holdout", args.holdout, 0, 1, brackets="()")
     check_number("--seed", args.seed, 0, 2**32, integer=True)
     flags.check_n_jobs(args.n_jobs)
-    check_target(args.output, args.log)
-    check_target(args.report, args.log, args.output)
+    check_target(args.output, *args.log)
+    check_target(args.report, *args.log, args.output)
     if args.report:
         import_extra("matplotlib", "plot")
-
-
-def _fit(args: argparse.Namespace, log: Log, rows: Array) -> Pipeline:
-    X, steps = take_rows(log.X, rows), []
-    groups = None if log.groups is None else log.groups[rows]
-    if log.recipe["format"] == "table":
-        encoder = make_table_encoder().set_output(transform="default")
-        X = encoder.fit_transform(X)
-        steps.append(("encoder", encoder))
-    search = CRMClassifierCV(n_jobs=args.n_jobs, random_state=args.seed, verbose=1)
-    search.fit(X, log.feedback[rows], groups=groups)
-    return Pipeline([*steps, ("policy", search.best_estimator_)])
 
 
 def _describe_split(args: argparse.Namespace, n_held: int) -> str:

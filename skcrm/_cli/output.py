@@ -17,9 +17,9 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
 def print_result(as_json: bool, fields: dict[str, Any], lines: Iterable[str]) -> None:
     """Print a result for a program or for a person."""
     if as_json:
-        print(json.dumps(fields, indent=2, allow_nan=False))
+        print(json.dumps(fields, indent=2, allow_nan=False), flush=True)
     else:
-        print("\n".join(map(_printable, "\n".join(lines).split("\n"))))
+        print("\n".join(map(_printable, "\n".join(lines).split("\n"))), flush=True)
 
 
 def say(message: str) -> None:

@@ -62,7 +62,7 @@ def write_page(
         "<h2>The log</h2>",
         report._repr_html_(),
     ]
-    title = escape(f"A policy from {args.log.name}")
+    title = escape(f"A policy from {', '.join(path.name for path in args.log)}")
     page = _PAGE.format(title=title, body="\n".join(parts))
     with atomic_path(args.report) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="backslashreplace")

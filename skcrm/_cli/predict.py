@@ -30,10 +30,11 @@ def add_parser(subparsers: Any) -> None:
         "predict",
         help="choose actions with a saved model",
         description="Write a CSV with an action and its propensity for each row. A "
-        "table's columns come along, so that adding the outcome makes it a log.",
+        "table's columns come along, so that adding the outcome makes it a log. In a "
+        "long table, the action's column marks each decision's chosen row with 1.",
     )
     parser.add_argument("model", type=Path, metavar="MODEL", help=flags.MODEL_HELP)
-    parser.add_argument("log", type=Path, metavar="FILE", help="the contexts")
+    flags.add_log_argument(parser, "FILE", "+")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="CSV", help="default: standard output"
     )
@@ -44,6 +45,11 @@ def add_parser(subparsers: Any) -> None:
         "(default: the most likely action, with propensity 1)",
     )
     parser.add_argument(
+        "--greedy",
+        action="store_true",
+        help="with --sample, take the most likely action unless --epsilon explores",
+    )
+    parser.add_argument(
         "--epsilon",
         type=float,
         metavar="E",
@@ -52,6 +58,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--seed", type=int, metavar="N", help="repeat the draws (default: fresh ones)"
     )
+    flags.add_decision_flag(parser)
     flags.add_file_flags(parser)
     parser.set_defaults(run=run)
 
@@ -64,13 +71,14 @@ def run(args: argparse.Namespace) -> None:
     def decide(X: Any) -> tuple[Array, Array]:
         if not args.sample:
             return model.predict(X), np.ones(X.shape[0])
-        return sample_actions(model, X, epsilon=args.epsilon or 0.0, random_state=rng)
+        settings = {"epsilon": args.epsilon or 0.0, "greedy": args.greedy}
+        return sample_actions(model, X, **settings, random_state=rng)
 
     options = Options(**flags.reading_options(args))
     is_tsv = args.output is not None and args.output.suffix.lower() == ".tsv"
     layout: Any = {"chunk_size": _CHUNK_SIZE, "separator": "\t" if is_tsv else None}
     with _open_output(args.output) as file:
-        write_decisions(model, decide, args.log, options, file, **layout)
+        write_decisions(model, decide, flags.source_of(args), options, file, **layout)
 
 
 def _check_flags(args: argparse.Namespace) -> None:
@@ -78,7 +86,7 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise ValueError("--epsilon and --seed concern random draws. Add --sample.")
     check_number("--epsilon", args.epsilon, 0, 1, brackets="[]", options=[None])
     check_number("--seed", args.seed, 0, 2**32, integer=True, options=[None])
-    check_target(args.output, args.log, args.model)
+    check_target(args.output, *args.log, args.model)
     if args.output and args.output.suffix[1:].lower() in _NOT_CSV:
         raise ValueError(
             f"The output is plain text: end {args.output} in .csv or .tsv."

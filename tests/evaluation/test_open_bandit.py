@@ -14,3 +14,13 @@ def test_the_estimate_covers_the_samplers_own_click_rate(capsys):
     lower, upper = re.search(r"snips from.*\[(.*)%, (.*)%\]", printed).groups()
     assert float(lower) < 0.69 < float(upper)
     assert "Verdict: inconclusive" in printed
+
+
+@needs_data
+def test_the_items_are_joined_to_every_impression(capsys):
+    runpy.run_path(str(EXAMPLE.with_stem("open_bandit_items")))["main"](
+        DATA / "open_bandit"
+    )
+    printed = capsys.readouterr().out
+    assert "10000 rows, 340000 candidates" in printed
+    assert "Verdict: inconclusive" in printed

@@ -6,9 +6,9 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm.io._faults import show
+from skcrm.io._log.cells import DecisionCells
 from skcrm.io._table import cells as _cells
 from skcrm.io._table.arrow import pd
-from skcrm.io._table.sheet import Sheet
 
 _MONTHS = ("%m/%Y", "%Y/%m")
 _YEAR_LAST = r"^(0?[1-9]|1[0-2]|[0-3]?\d[0-3]\d)(19|20)\d\d$"
@@ -18,14 +18,15 @@ _YEAR_FIRST = ("%y/%m/%d", "%y/%b/%d")
 _DECADE = np.timedelta64(3653, "D")
 
 
-def read_times(sheet: Sheet, name: str, cells: Any, decimal: str) -> Array:
-    """Return numbers that rise with time."""
+def read_times(table: DecisionCells, name: str, decimal: str) -> Array:
+    """Return a number for each decision, which rises with time."""
+    cells, rows = table.filled(name)
     texts = cells.to_pandas()
 
     def refuse(is_bad: Any, problem: str) -> NoReturn:
         row = int(is_bad.argmax())
         remedy = "Write times as 2024-01-31 14:05, or as numbers."
-        sheet.refuse(row, name, f"{show(texts[row])} {problem}. {remedy}")
+        table.sheet.refuse(rows[row], name, f"{show(texts[row])} {problem}. {remedy}")
 
     if texts.str.fullmatch(r"\d\d?[-/.,](19|20)\d\d|(19|20)\d\d[.,]\d\d?").all():
         for months in (_parse(_slashed(texts), form) for form in _MONTHS):

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 
 from skcrm._base.wording import argument
+from skcrm._data.candidates import starts_of
+from skcrm.io._log.cells import DecisionCells
 from skcrm.io._log.options import Options
-from skcrm.io._table.header import UNNAMED, find_column, list_columns
+from skcrm.io._table import cells as _cells
+from skcrm.io._table.header import UNNAMED, list_columns
 from skcrm.io._table.roles import as_names
 from skcrm.io._table.sheet import Sheet, is_padding
 
 # In fewer rows than this, an honest feature may well never repeat.
 _ENOUGH_ROWS = 20
+_TRUTH = r"(?i)^([01]([.,]0+)?|true|false|yes|no|[tfyn])$"
 _DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?([T ].*)?"
     r"|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})([T ,].*)?"
@@ -42,6 +46,11 @@ def choose_by_name(sheet: Sheet, options: Options) -> tuple[list[str], dict[str,
     for position, name in enumerate(sheet.names):
         if name not in taken and not is_padding(sheet, position):
             why = None if name in declared else _reason_in_name(name)
+            # Among candidates an id may be the item's, which only its values tell.
+            if why and (
+                (why == "id" and options.decision) or _is_flag(sheet, position)
+            ):
+                why = None
             if why := reasons.get(name, why):
                 left_out[name] = why
             else:
@@ -49,11 +58,28 @@ def choose_by_name(sheet: Sheet, options: Options) -> tuple[list[str], dict[str,
     return names, left_out
 
 
+def choose_by_value(
+    frame: Any, cells: DecisionCells, options: Options
+) -> dict[str, str]:
+    """Return why some of the columns that were read are not features after all."""
+    if options.features:
+        return {}
+    declared, left_out = spell(options.categorical, cells.sheet), {}
+    for name, column in frame.items():
+        if options.decision and cells.is_shared(name):
+            column = column.iloc[starts_of(cells.counts)]
+            if _reason_in_name(name) == "id" and name not in declared:
+                left_out[name] = "id"
+                continue
+        why = _reason_in_values(name, column)
+        if why and (name not in declared or why == "empty"):
+            left_out[name] = why
+    return left_out
+
+
 def spell(names: str | Iterable[str] | None, sheet: Sheet) -> list[str]:
     """Return names as the table writes them."""
-    return [
-        sheet.names[find_column(n, sheet.names, sheet.source)] for n in as_names(names)
-    ]
+    return [sheet.names[sheet.find(n)] for n in as_names(names)]
 
 
 def is_id_name(name: str) -> bool:
@@ -66,30 +92,38 @@ def _reason_in_name(name: str) -> str | None:
     words = _words(name)
     if name.startswith(UNNAMED) or words in (["index"], ["idx"], ["row"], [""]):
         return "index"
+    if words[1:][-2:] == ["to", "date"]:  # As in spend_to_date.
+        return None
     if words[-1] in ("timestamp", "datetime", "date", "ts", "at"):
         return "timestamp"
     return "id" if is_id_name(name) else None
 
 
-def reason_in_values(name: str, column: Any, is_text: bool) -> str | None:
+def _reason_in_values(name: str, column: Any) -> str | None:
     """Say why a column with these values is no feature, if it is none."""
     filled = column.dropna()
     if filled.empty:
         return "empty"
     is_long = len(filled) >= _ENOUGH_ROWS
-    if is_text:
-        values = filled.unique()
+    if column.dtype.kind not in "biuf":
+        values = filled.astype(str).unique()
         sample = values[:1000]
         if np.mean([bool(_DATE.fullmatch(value)) for value in sample]) > 0.9:
             return "timestamp"
         is_id = is_long and len(values) > len(filled) / 2
         return "id or free text: most values differ" if is_id else None
-    numbers = np.sort(filled.to_numpy())
+    numbers = np.sort(filled.to_numpy(dtype=float))
     if is_long and (np.diff(numbers) == 1).all():
         return "index"
     is_timed = {"time", "timestamp", "epoch", "unix", "created"} & set(_words(name))
     # Seconds since 1970 passed this in 1973.
     return "timestamp" if is_timed and numbers[0] > 1e8 else None
+
+
+def _is_flag(sheet: Sheet, position: int) -> bool:
+    """Tell a column of yes and no, such as has_id, from what its name suggests."""
+    values = _cells.without_gaps(_cells.tidy(sheet.columns[position]).unique())
+    return len(values) == 2 < len(sheet) and bool(_cells.has(values, _TRUTH).all())
 
 
 def _words(name: str) -> list[str]:

@@ -6,11 +6,17 @@ from typing import Any
 
 from skcrm.io._formats import tell_format
 from skcrm.io._log.log import Log
-from skcrm.io._log.options import Options
+from skcrm.io._log.options import Options, name_files
 from skcrm.io._log.recipe import Recipe
-from skcrm.io._vw.collector import Chunk, Collector
+from skcrm.io._table.several_files import find_files
+from skcrm.io._vw.collector import Chunk, Collector, Decision
 from skcrm.io._vw.dsjson import dsjson_decisions
 from skcrm.io._vw.vw_text import vw_decisions
+
+
+def format_of(source: Any, *, expect_vw: bool = False) -> str:
+    """Return "table", "vw" or "dsjson" for a file, or the first of several."""
+    return tell_format(Path(next(iter(find_files(source)))), expect_vw=expect_vw)
 
 
 def read_new_hashed(source: Any, options: Options, kind: str) -> Log:
@@ -45,11 +51,11 @@ def read_hashed_contexts(
 def _prepare_later(
     source: Any, options: Options, recipe: Recipe, **settings: Any
 ) -> tuple[Collector, str]:
-    kind, found = recipe["format"], tell_format(Path(source), expect_vw=True)
+    kind, found = recipe["format"], format_of(source, expect_vw=True)
     if found == "table" or (found == "dsjson" and kind == "cb"):
         raise ValueError(
-            f"The model learned from a {kind} file, but {source} has no such rows. "
-            "Pass a file of that format."
+            f"The model learned from a {kind} file, but {name_files(source)} has no "
+            "such rows. Pass a file of that format."
         )
     if kind != "cb":  # The two formats with candidates give the same columns.
         kind = "dsjson" if found == "dsjson" else "cb_adf"
@@ -66,7 +72,14 @@ def _collector(source: Any, options: Options, recipe: Recipe, **more: Any) -> Co
 
 
 def _chunks(source: Any, collector: Collector, kind: str) -> Iterator[Chunk]:
-    if kind == "dsjson":
-        return collector.chunks(dsjson_decisions(source, collector))
+    return collector.chunks(_decisions(source, collector, kind))
+
+
+def _decisions(source: Any, collector: Collector, kind: str) -> Iterator[Decision]:
     adf = {"cb": False, "cb_adf": True}.get(kind)
-    return collector.chunks(vw_decisions(source, collector, adf))
+    for path in find_files(source):
+        collector.faults.name = path
+        if kind == "dsjson":
+            yield from dsjson_decisions(path, collector)
+        else:
+            yield from vw_decisions(path, collector, adf)

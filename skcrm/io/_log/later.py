@@ -8,9 +8,11 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data import Feedback
+from skcrm._data.candidates import features_of
 from skcrm.io._faults import show
 from skcrm.io._log.log import Log
-from skcrm.io._log.recipe import Recipe, digest, recipe_of
+from skcrm.io._log.options import ROLES, Options, name_files
+from skcrm.io._log.recipe import Recipe, digest, has_recipe, recipe_of
 from skcrm.io._table import cells as _cells
 from skcrm.io._table.arrow import pa
 
@@ -19,20 +21,13 @@ class UnseenCategories:
     """Counts the categories that a model never saw, and reports them at the end."""
 
     def __init__(self, model: Any) -> None:
-        recipe = recipe_of(model)
-        self.known = recipe.get("known", {})
+        self.known = recipe_of(model)["known"] if has_recipe(model) else {}
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
-        if "known" not in recipe and recipe.get("categories"):  # Saved by 0.1.0.
-            encoder = model["encoder"].named_transformers_["categories"]
-            for name, known in zip(
-                recipe["categories"], encoder.categories_, strict=True
-            ):
-                self.known[name] = [v if isinstance(v, str) else "" for v in known]
 
     def add(self, X: Any) -> "UnseenCategories":
         """Count the unseen values in these rows."""
         for name, known in self.known.items():
-            values = X[name].fillna("")
+            values = features_of(X)[name].fillna("")
             if len(unseen := values[~values.isin(known)]):
                 self.counts[name].update(unseen.value_counts().to_dict())
         return self
@@ -53,8 +48,9 @@ def report_unknown_actions(log: Log, model: Any) -> dict[str, int]:
     """Warn of the logged actions that the model lacks, and return their counts."""
     recipe = log.recipe
     is_numbered = recipe["format"] == "cb" and not recipe["n_actions"]
-    if not is_numbered and len(recipe.get("action") or ()) != 1:
-        return {}  # Label sets and positions among candidates have no names.
+    is_named = Options(**{role: recipe.get(role) for role in ROLES}).has_named_actions
+    if not ((is_numbered or is_named) and hasattr(model, "classes_")):
+        return {}
     known = set(model.classes_.tolist())
     counts = Counter(str(a) for a in log.feedback.actions.tolist() if a not in known)
     if counts:
@@ -72,9 +68,9 @@ def respell_actions(feedback: Feedback, model: Any) -> Feedback:
 
     Saving a table again turns 0.10 into 0.1, and 0 into 0.0.
     """
-    if feedback.actions.dtype.kind != "O":
+    classes = getattr(model, "classes_", None)
+    if feedback.actions.dtype.kind != "O" or classes is None:
         return feedback
-    classes = model.classes_
     values = _values(classes)
     known = dict(zip(values.tolist(), classes.tolist(), strict=True))
     # Beyond 2**53, different ids may share a float.
@@ -87,14 +83,14 @@ def respell_actions(feedback: Feedback, model: Any) -> Feedback:
     return Feedback(spellings[codes], feedback.losses, feedback.propensities)
 
 
-def warn_of_own_log(source: Any, feedback: Any, recipe: Recipe) -> None:
-    """Warn if this is the log that a model learned from, perhaps grown since."""
-    if digest(feedback[: recipe["n_rows"]]) == recipe["digest"]:
-        warnings.warn(
-            f"The first {recipe['n_rows']:,} rows of {source} are those that the model "
-            "learned from, so the verdict flatters it. Use only later rows.",
-            stacklevel=4,
-        )
+def describe_own_log(source: Any, feedback: Any, recipe: Recipe) -> str | None:
+    """Say so if this is the log that a model learned from, perhaps grown since."""
+    if digest(feedback[: recipe["n_rows"]]) != recipe["digest"]:
+        return None
+    return (
+        f"The first {recipe['n_rows']:,} rows of {name_files(source)} are those that "
+        "the model learned from, so the verdict flatters it. Use only later rows."
+    )
 
 
 def _describe(counts: Counter[str]) -> str:

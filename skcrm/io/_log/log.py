@@ -27,6 +27,10 @@ class Log:
         The columns of a table that are not features, each with the reason.
     skipped : dict of str to int
         How many rows of a VW or DSJSON file were left out, by cause.
+    notes : list of str
+        What puts a verdict on this log in doubt.
+    objection : str or None
+        Why the log cannot give a verdict as it was read, if it cannot.
     """
 
     __module__ = "skcrm.io"
@@ -39,6 +43,10 @@ class Log:
     times: Array | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    objection: str | None = None
+    #: A table's `DecisionCells`, from which further columns can be read.
+    cells: Any = None
 
     def hold_out(self, share: float = 0.25, *, random_state: int | None = 0) -> Array:
         """Choose the rows on which to judge a policy.
@@ -82,6 +90,8 @@ class Log:
             "numbers": self.recipe.get("numbers"),
             "categories": self.recipe.get("categories"),
             "left_out": self.left_out,
+            "propensity": self.recipe.get("propensity"),
+            "group": self.recipe.get("group"),
         }
 
     def __repr__(self) -> str:
@@ -92,4 +102,6 @@ class Log:
             "Categories": self.recipe["categories"],
             "Left out": [f"{name} ({why})" for name, why in self.left_out.items()],
         }
+        if not isinstance(design := self.recipe["propensity"], str | None):
+            lists["Propensity by design"] = [str(design)]
         return "\n".join(f"{k}: {', '.join(v)}" for k, v in lists.items() if v)

@@ -1,15 +1,16 @@
 """Reading a log of any format: for the first time, or as a saved model's log was."""
 
-from pathlib import Path
+import warnings
 from typing import Any
 
 from skcrm._base.parameters import check_option
-from skcrm.io._formats import tell_format
-from skcrm.io._log.hashed import read_later_hashed, read_new_hashed
-from skcrm.io._log.later import respell_actions, warn_of_own_log
+from skcrm._base.wording import argument
+from skcrm.io._log.foreign import read_table_for
+from skcrm.io._log.hashed import format_of, read_later_hashed, read_new_hashed
+from skcrm.io._log.later import describe_own_log, respell_actions
 from skcrm.io._log.log import Log
 from skcrm.io._log.options import FORMATS, Options
-from skcrm.io._log.recipe import recipe_of
+from skcrm.io._log.recipe import has_recipe, recipe_of
 from skcrm.io._log.tables import read_later_table, read_new_table
 from skcrm.io._table.roles import as_names
 
@@ -21,15 +22,18 @@ def read_log(source: Any, *, like: Any = None, **options: Any) -> Log:
 
     Parameters
     ----------
-    source : str, path-like or data frame
-        A table, or a VW or DSJSON file. The format is told from the content.
-    like : Pipeline, default=None
-        A model from ``skcrm learn``. The log is then read as the model's own was.
+    source : path-like, list of path-like or data frame
+        A table, or a VW or DSJSON file; or several, or a folder.
+        The format is told from the content.
+    like : fitted estimator, default=None
+        The model that will be given `X`. For one from ``skcrm learn``, the options
+        default to those of its own log. For another, its `feature_names_in_` are read.
     **options
         The command line's flags, as keywords:
 
-        - `action`, `propensity`, `loss`, `reward`, `features`, `categorical`,
-          `decimal` and `encoding`, as in `read_table`;
+        - `action`, `propensity`, `loss`, `reward`, `decision`, `features`,
+          `categorical`, `decimal` and `encoding`, as in `read_table`. The
+          propensity may also be text such as "1/3" or "mail=1/4,sms=3/4";
         - `exclude`, further columns that are not features;
         - `time` and `group`, the columns of each row's time and group;
         - `n_bits`, `n_actions` and `on_error`, as in `read_vw`;
@@ -53,18 +57,31 @@ def read_log(source: Any, *, like: Any = None, **options: Any) -> Log:
         options[name] = as_names(options[name]) or None
     settings = Options(**options)
     check_option("format", settings.format, (None, *FORMATS))
-    if like is not None:
+    if has_recipe(like):
         return _read_later(source, settings, like)
     is_table = settings.action or hasattr(source, "columns")
-    kind = settings.format or ("table" if is_table else tell_format(Path(source)))
+    kind = settings.format or ("table" if is_table else format_of(source))
     settings.refuse_idle(source, kind)
-    if kind == "table":
+    if kind != "table":
+        return read_new_hashed(source, settings, kind)
+    if like is None:
         return read_new_table(source, settings)
-    return read_new_hashed(source, settings, kind)
+    log = read_table_for(like, source, settings)
+    log.feedback = respell_actions(log.feedback, like)
+    return log
 
 
 def _read_later(source: Any, options: Options, model: Any) -> Log:
     recipe = recipe_of(model)
+    for name in ("features", "exclude", "categorical", "format", "n_bits", "n_actions"):
+        if getattr(options, name) is not None:
+            raise ValueError(
+                f"The model settles the features. Leave {argument(name)} out."
+            )
+    if options.decision and not recipe.get("decision"):
+        raise ValueError(
+            f"The model did not learn from a long table, with {argument('decision')}."
+        )
     options.refuse_idle(source, recipe["format"])
     if recipe["format"] == "table":
         log, as_learned = read_later_table(source, options, recipe)
@@ -72,6 +89,7 @@ def _read_later(source: Any, options: Options, model: Any) -> Log:
         log = read_later_hashed(source, options, recipe)
         as_learned = log.feedback
     log.feedback = respell_actions(log.feedback, model)
-    if as_learned is not None:
-        warn_of_own_log(source, respell_actions(as_learned, model), recipe)
+    if note := describe_own_log(source, respell_actions(as_learned, model), recipe):
+        warnings.warn(note, stacklevel=3)
+        log.notes.append(note)
     return log

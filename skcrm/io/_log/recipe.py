@@ -14,6 +14,8 @@ import numpy as np
 
 from skcrm._base.files import atomic_path
 from skcrm._base.typing import Array
+from skcrm._data.candidates import features_of
+from skcrm._data.indexing import take_rows
 from skcrm.io._log.log import Log
 
 Recipe = dict[str, Any]
@@ -21,26 +23,35 @@ Recipe = dict[str, Any]
 
 def attach_recipe(model: Any, log: Log, learned_rows: Array) -> None:
     """Have a model remember its log, and the categories of the rows that it saw."""
-    losses, categories = log.feedback.losses, log.recipe.get("categories", ())
+    losses, categories = log.feedback.row_losses, log.recipe.get("categories", ())
+    seen = features_of(take_rows(log.X, learned_rows)) if categories else {}
     model.skcrm_log_ = log.recipe | {
         "n_rows": len(log.feedback),
         "digest": digest(log.feedback),
         "loss_range": [float(losses.min()), float(losses.max())],
-        "known": {
-            name: log.X[name].iloc[learned_rows].fillna("").unique().tolist()
-            for name in categories
-        },
+        "known": {name: seen[name].fillna("").unique().tolist() for name in categories},
     }
+
+
+def has_recipe(model: Any) -> bool:
+    """Tell whether a model is from ``skcrm learn``."""
+    return isinstance(getattr(model, "skcrm_log_", None), dict)
 
 
 def recipe_of(model: Any) -> Recipe:
     """Return a model's recipe."""
-    if not isinstance(getattr(model, "skcrm_log_", None), dict):
+    if not has_recipe(model):
         raise ValueError(
             "The model was not written by skcrm learn, so it does not say how to read "
             "a log. Use it from Python, with skcrm.io."
         )
-    return model.skcrm_log_
+    recipe = model.skcrm_log_
+    if "known" in recipe or not recipe.get("categories"):
+        return {"known": {}} | recipe
+    # Version 0.1.0 kept the categories only in its encoder.
+    seen = model["encoder"].named_transformers_["categories"].categories_
+    known = ([v if isinstance(v, str) else "" for v in values] for values in seen)
+    return recipe | {"known": dict(zip(recipe["categories"], known, strict=True))}
 
 
 def save_model(model: Any, path: Path) -> None:
@@ -54,12 +65,15 @@ def load_model(path: Path) -> Any:
     """Return a saved model."""
     with open(path, "rb") as file:
         try:
-            return joblib.load(file)
+            model = joblib.load(file)
         except Exception as error:  # Unpickling another file can raise anything.
             raise ValueError(
                 f"{path} cannot be loaded as a model ({type(error).__name__}: {error})."
                 " Name the file that skcrm learn wrote first, and then the log."
             ) from error
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, not a fitted model.")
+    return model
 
 
 def digest(feedback: Any) -> str:

@@ -5,10 +5,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TextIO
 
+import numpy as np
+
 from skcrm._base.typing import Array
+from skcrm._data.candidates import starts_of
+from skcrm.io._log.cells import DecisionCells
 from skcrm.io._log.hashed import read_hashed_contexts
 from skcrm.io._log.later import UnseenCategories
-from skcrm.io._log.options import Options
+from skcrm.io._log.options import PROPENSITY_COLUMN, Options
 from skcrm.io._log.recipe import Recipe, recipe_of
 from skcrm.io._log.tables import read_table_contexts
 from skcrm.io._table import cells as _cells
@@ -42,12 +46,30 @@ def write_decisions(
             rows.writerows(zip(lines, *columns, strict=True))
         return
     unseen, writer = UnseenCategories(model), None
-    for X, sheet, reader in read_table_contexts(source, options, recipe, chunk_size):
+    for X, cells, decimal in read_table_contexts(source, options, recipe, chunk_size):
         unseen.add(X)
-        decisions = decide(X)
-        writer = writer or _Writer(file, recipe, sheet, reader.decimal_mark, separator)
-        writer.write(sheet, *decisions)
+        answers = _answer(recipe, cells, *decide(X))
+        writer = writer or _Writer(file, recipe, cells.sheet, decimal, separator)
+        writer.write(cells.sheet, answers)
     unseen.report()
+
+
+def _answer_names(recipe: Recipe) -> list[str]:
+    propensity = recipe["propensity"]
+    is_column = isinstance(propensity, str)
+    return [*recipe["action"], propensity if is_column else PROPENSITY_COLUMN]
+
+
+def _answer(
+    recipe: Recipe, cells: DecisionCells, actions: Array, propensities: Array
+) -> list[Array]:
+    """Return the columns of `_answer_names`, with a cell for each row of the sheet."""
+    if not recipe.get("decision"):
+        return [*actions.reshape(len(actions), -1).T, propensities]
+    chosen = cells.order[starts_of(cells.counts) + actions]
+    marks, chances = np.zeros(len(cells.sheet), int), np.full(len(cells.sheet), None)
+    marks[chosen], chances[chosen] = 1, propensities
+    return [marks, chances]
 
 
 class _Writer:
@@ -61,7 +83,7 @@ class _Writer:
         decimal: str | None,
         separator: str | None,
     ) -> None:
-        added = [*recipe["action"], recipe["propensity"]]
+        added = _answer_names(recipe)
         # Where the model's columns show no mark, that of its log is the likeliest.
         earlier = None if first.separator in (",", None) else recipe.get("decimal")
         self.decimal = decimal or earlier or "."
@@ -78,12 +100,14 @@ class _Writer:
         copied = [self.known[i] for i in self.kept]
         self.rows.writerow(map(_cells.escape, copied + added))
 
-    def write(self, sheet: Sheet, actions: Array, propensities: Array) -> None:
-        columns = self._copy(sheet)
-        for column in actions.reshape(len(actions), -1).T.tolist():
-            columns.append([_cells.escape(str(action)) for action in column])
-        chances = (repr(p).replace(".", self.decimal) for p in propensities.tolist())
-        self.rows.writerows(zip(*columns, chances, strict=True))
+    def write(self, sheet: Sheet, answers: list[Array]) -> None:
+        added = [map(self._text_of, column.tolist()) for column in answers]
+        self.rows.writerows(zip(*self._copy(sheet), *added, strict=True))
+
+    def _text_of(self, value: Any) -> str:
+        if isinstance(value, float):
+            return str(value).replace(".", self.decimal)
+        return "" if value is None else _cells.escape(str(value))
 
     def _copy(self, sheet: Sheet) -> list[Any]:
         columns: Any = sheet.columns

@@ -5,104 +5,183 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from skcrm._base.wording import argument
-from skcrm.io._log import features
+from skcrm._data.candidates import features_of, with_features
+from skcrm.io._faults import show
+from skcrm.io._log import features, mistakes
+from skcrm.io._log.cells import DecisionCells, codes_of
 from skcrm.io._log.dates import read_times
 from skcrm.io._log.log import Log
-from skcrm.io._log.options import ROLES, Options
+from skcrm.io._log.options import PROPENSITY_COLUMN, ROLES, Options, parse_design
 from skcrm.io._log.recipe import Recipe
-from skcrm.io._table import cells as _cells
 from skcrm.io._table.column_reader import holds_numbers
-from skcrm.io._table.header import find_column, list_columns, matches
+from skcrm.io._table.header import list_columns, matches
 from skcrm.io._table.roles import Roles
 from skcrm.io._table.sheet import Sheet
 from skcrm.io._table.sources import read_sheets
 from skcrm.io._table.table_reader import TableReader
 
 
-def read_new_table(source: Any, options: Options) -> Log:
-    """Read a log, choose its features, and work out its recipe."""
+def read_new_table(source: Any, options: Options, *, as_stored: bool = False) -> Log:
+    """Read a log, choose its features, and work out its recipe.
+
+    With `as_stored`, the features keep their types and their order, as `read_table`
+    gives them. That suits a model that was fitted elsewhere.
+    """
     _require_roles(source, options)
+    options = _settle_propensity(source, options)
     roles = options.roles()
     (sheet,) = read_sheets(source, roles.names, options.encoding, None)
     names, left_out = features.choose_by_name(sheet, options)
-    declared = features.spell(options.categorical, sheet)
-    is_text = dict.fromkeys([*declared, *filter(features.is_id_name, names)], True)
-    if not sheet.is_text:
-        stored = dict(zip(sheet.names, sheet.columns, strict=True))
-        is_text = {name: not holds_numbers(stored[name]) for name in names} | is_text
+    is_text = dict.fromkeys(features.spell(options.categorical, sheet), True)
+    if not as_stored:
+        is_text = _kinds(sheet, names) | is_text
     reader = TableReader(
         roles, features=names, is_text=is_text, decimal=options.decimal
     )
-    X, feedback = reader.read(sheet)
-    for name in () if options.features else names:
-        why = features.reason_in_values(name, X[name], reader.is_text[name])
-        if why and (name not in declared or why == "empty"):
-            left_out[name] = why
+    log = _read(reader, sheet, options)
+    frame = features_of(log.X)
+    is_text = {name: frame[name].dtype.kind not in "biuf" for name in names}
+    left_out |= features.choose_by_value(frame, log.cells, options)
     names = [name for name in names if name not in left_out]
-    recipe = {
+    log.recipe = {
         "format": "table",
-        **{role: getattr(options, role) for role in ROLES},
-        "action_is_text": reader.is_text.get(roles.actions[0], False),
+        **{role: getattr(options, role) for role in (*ROLES, "group")},
+        "action_is_text": any(reader.is_text.get(name) for name in roles.actions),
         "decimal": reader.decimal_mark,
-        "numbers": [name for name in names if not reader.is_text[name]],
-        "categories": [name for name in names if reader.is_text[name]],
+        "numbers": [name for name in names if not is_text[name]],
+        "categories": [name for name in names if is_text[name]],
     }
-    log = Log(X[_feature_names(recipe)], feedback, recipe, left_out=left_out)
-    if options.time:
-        cells = _filled_cells(sheet, options.time)
-        log.times = read_times(sheet, options.time, cells, reader.decimal_mark or ".")
-    if options.group:
-        cells = _filled_cells(sheet, options.group)
-        log.groups = cells.dictionary_encode().indices.to_numpy()
+    names = names if as_stored else _feature_names(log.recipe)
+    log.X, log.left_out = with_features(log.X, frame[names]), left_out
     return log
 
 
 def read_later_table(source: Any, options: Options, recipe: Recipe) -> tuple[Log, Any]:
     """Read a log into the columns that a model with this recipe knows.
 
-    Also return its feedback under the model's own column names, if it has those.
+    Also return its feedback with the model's own outcome, if it has that column.
     """
     learned = Options(**{role: recipe.get(role) for role in ROLES})
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    is_renamed = bool(options.loss or options.reward)
-    defaults = replace(learned, loss=None, reward=None) if is_renamed else learned
-    options = replace(defaults, **given)
+    options, notes = _complete(source, options, learned, recipe.get("group"))
     reader = _reader(options.roles(), options, recipe)
-    wanted = reader.roles.names + _feature_names(recipe)
-    (sheet,) = read_sheets(source, wanted, options.encoding, None)
-    X, feedback = reader.read(sheet)
-    log = Log(X, feedback, recipe | {"loss": options.loss, "reward": options.reward})
-    outcome, own = reader.roles, learned.roles()
-    if outcome.is_reward != own.is_reward or not matches(
-        outcome.outcome, [own.outcome]
-    ):
+    (sheet,) = reader.sheets(source, options.encoding, None)
+    log = _read(reader, sheet, options)
+    log.recipe = recipe | {role: getattr(options, role) for role in (*ROLES, "group")}
+    log.notes = notes or log.notes
+    own = replace(options, loss=learned.loss, reward=learned.reward).roles()
+    is_alike = reader.roles.is_reward == own.is_reward
+    if not (is_alike and matches(reader.roles.outcome, [own.outcome])):
         log.recipe["loss_range"] = []
         with suppress(ValueError):  # The log need not have the old outcome.
             return log, _reader(own, options, recipe).read(sheet)[1]
-    return log, feedback
+    return log, log.feedback
 
 
 def read_table_contexts(
     source: Any, options: Options, recipe: Recipe, size: int
-) -> Iterator[tuple[Any, Sheet, TableReader]]:
-    """Read the contexts alone, in chunks. Yield each with its cells and its reader."""
-    reader, names = _reader(Roles(), options, recipe), _feature_names(recipe)
-    for sheet in read_sheets(source, names, options.encoding, size, keep_empty=True):
-        yield reader.read(sheet)[0], sheet, reader
+) -> Iterator[tuple[Any, DecisionCells, str | None]]:
+    """Yield the contexts alone in chunks, with their cells and their decimal mark."""
+    decision = options.decision or recipe.get("decision")
+    reader = _reader(Options(decision=decision).roles(), options, recipe)
+    # A decision's rows may lie anywhere in a long table, so that is read whole.
+    for sheet in reader.sheets(source, options.encoding, None if decision else size):
+        X, _ = reader.read(sheet)
+        yield X, _cells_of(sheet, reader), reader.decimal_mark
+
+
+def _read(reader: TableReader, sheet: Sheet, options: Options) -> Log:
+    """Read a sheet, with its times and groups and what puts it in doubt."""
+    objection = None
+    if options.has_named_actions:
+        mistakes.check_action_count(sheet, reader.roles.actions[0])
+        objection = mistakes.describe_long_table(sheet, reader.roles)
+    try:
+        X, feedback = reader.read(sheet)
+    except ValueError as error:
+        if objection:  # The rows that were not chosen have empty cells.
+            raise ValueError(f"{sheet.source}: {objection}") from error
+        raise
+    cells = _cells_of(sheet, reader)
+    log = Log(X, feedback, {}, cells=cells, objection=objection)
+    if options.time:
+        log.times = read_times(cells, options.time, reader.decimal_mark or ".")
+    if options.group:
+        if not cells.is_shared(options.group):
+            raise ValueError(
+                f"{sheet.source}: the rows of a decision differ in "
+                f"{show(options.group)}. A group must hold whole decisions."
+            )
+        log.groups = codes_of(cells.filled(options.group)[0])
+    elif not objection:
+        log.notes = mistakes.describe_repeated_ids(cells, reader.roles)
+    return log
+
+
+def _cells_of(sheet: Sheet, reader: TableReader) -> DecisionCells:
+    if reader.decisions is None:
+        return DecisionCells(sheet, np.arange(len(sheet)), np.ones(len(sheet), int))
+    return DecisionCells(sheet, reader.decisions.order, reader.decisions.counts)
+
+
+def _complete(
+    source: Any, options: Options, learned: Options, group: str | None
+) -> tuple[Options, list[str]]:
+    """Take the options that were not given from the model, and note a lost group."""
+    if options.loss or options.reward:
+        learned = replace(learned, loss=None, reward=None)
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    options = replace(learned, **given)
+    if "propensity" in given:
+        options = _settle_propensity(source, options)
+    elif options.is_designed and matches(PROPENSITY_COLUMN, _header(source, options)):
+        # The model's own draws, as predict writes them, are not those of the design.
+        options = replace(options, propensity=PROPENSITY_COLUMN)
+    if options.group or not group:
+        return options, []
+    if matches(group, _header(source, options)):
+        return replace(options, group=group), []
+    return options, [
+        f"The model's log had groups in {show(group)}, but this one lacks that "
+        "column, so its rows are taken to be independent and the intervals may be "
+        f"too narrow. Add the column, or name another with {argument('group')}."
+    ]
+
+
+def _settle_propensity(source: Any, options: Options) -> Options:
+    """Take text such as 1/3 for a number, unless a column has that name."""
+    design = parse_design(options.propensity)
+    if design is None or matches(options.propensity, _header(source, options)):
+        return options
+    return replace(options, propensity=design)
+
+
+def _header(source: Any, options: Options) -> list[str]:
+    # Some name is wanted, so that a doubtful header does not hide a better message.
+    wanted = [*(options.action or ()), options.loss, options.reward, options.decision]
+    names = [*filter(None, wanted)] or ["action"]
+    return next(read_sheets(source, names, options.encoding, 1)).names
 
 
 def _require_roles(source: Any, options: Options) -> None:
-    outcome = options.loss or options.reward
-    if not (options.action and options.propensity and outcome):
-        # Some name is wanted, so that a doubtful header does not hide this message.
-        wanted = [*(options.action or ["action"]), options.propensity, outcome]
-        first = next(read_sheets(source, [*filter(None, wanted)], options.encoding, 1))
+    has_propensity = options.propensity is not None
+    if not (options.action and has_propensity and (options.loss or options.reward)):
         action, propensity, loss, reward = map(argument, ROLES[:4])
         raise ValueError(
-            f"{first.source} is a table: name its columns with {action}, {propensity}, "
-            f"and {loss} or {reward}. Its columns are: {list_columns(first.names)}."
+            f"The log is a table: name its columns with {action}, {propensity}, and "
+            f"{loss} or {reward}. Its columns are: "
+            f"{list_columns(_header(source, options))}. If one propensity holds for "
+            f"all rows by design, pass that, as in {argument('propensity', '1/3')}."
         )
+
+
+def _kinds(sheet: Sheet, names: list[str]) -> dict[str, bool]:
+    """Return whether columns hold text, where their names or their types tell."""
+    stored = dict(zip(sheet.names, sheet.columns, strict=True))
+    typed = {} if sheet.is_text else {n: not holds_numbers(stored[n]) for n in names}
+    return typed | dict.fromkeys(filter(features.is_id_name, names), True)
 
 
 def _feature_names(recipe: Recipe) -> list[str]:
@@ -118,13 +197,6 @@ def _reader(roles: Roles, options: Options, recipe: Recipe) -> TableReader:
         is_text=is_text | dict.fromkeys(roles.actions[:1], is_named),
         decimal=options.decimal,
         earlier_decimal=recipe.get("decimal"),
+        categories=recipe["known"],
         remedy="Correct it: the model learned this column as numbers.",
     )
-
-
-def _filled_cells(sheet: Sheet, name: str) -> Any:
-    cells = _cells.tidy(sheet.columns[find_column(name, sheet.names, sheet.source)])
-    if cells.null_count:
-        row = cells.is_null().index(True).as_py()
-        sheet.refuse(row, name, "the cell is empty. Fill it in, or remove the row.")
-    return cells
