@@ -1,5 +1,7 @@
 """Lists of files, folders and Feather."""
 
+import io
+
 import pytest
 
 from skcrm.io import read_table
@@ -103,6 +105,9 @@ def test_a_bad_cell_is_named_with_its_own_file(save):
 def test_sources_that_are_no_log(save, tmp_path):
     for source in [], tmp_path:
         with pytest.raises(ValueError, match="holds no files"):
+            read_table(source, **ROLES)
+    for source in io.StringIO(WRITERS["csv"](LOG)), LOG.to_dict(), LOG["p"]:
+        with pytest.raises(ValueError, match="source must be the path of a file"):
             read_table(source, **ROLES)
     path = save(WRITERS["csv"](LOG))
     with pytest.raises(ValueError, match="would be read twice"):

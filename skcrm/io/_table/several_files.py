@@ -20,12 +20,21 @@ _NOT_DATA = re.compile(r"[_.~][^=]*|readme.*|thumbs\.db|desktop\.ini", re.I)
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
+def names_files(source: Any) -> bool:
+    """Tell a path, or a collection of paths, from other sources such as open files."""
+    is_list = isinstance(source, Sequence | Iterator) and not hasattr(source, "read")
+    return is_list or _is_path(source)
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
 def find_files(source: Any) -> dict[str, dict[str, Any]]:
     """Return each file of a path or of several, with its partition columns' values."""
-    is_list = isinstance(source, Iterable) and not isinstance(source, str | bytes)
     found: dict[str, dict[str, str]] = {}
     seen = set()
-    for name in map(name_of, source if is_list else [source]):
+    for name in map(name_of, [source] if _is_path(source) else source):
         path = Path(name).expanduser()
         for file, keys in _walk(path, {}) if path.is_dir() else [(name, {})]:
             if (real := os.path.realpath(file)) in seen:

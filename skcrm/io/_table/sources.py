@@ -23,7 +23,7 @@ from skcrm.io._table.delimited import read_delimited
 from skcrm.io._table.header import HEAD_LINES, find_header
 from skcrm.io._table.json_lines import is_json, read_json_lines
 from skcrm.io._table.long_table import DecisionStarts
-from skcrm.io._table.several_files import add_partitions, align, find_files
+from skcrm.io._table.several_files import add_partitions, align, find_files, names_files
 from skcrm.io._table.sheet import Sheet, resize
 from skcrm.io._table.workbook import read_workbook
 
@@ -46,7 +46,7 @@ def read_sheets(
     """
     refuse_lazy(source, "source")
     sheets: Iterable[Sheet]
-    if hasattr(source, "columns"):
+    if not names_files(source):
         name, sheets = _FRAME, [_from_frame(source)]
     else:
         paths = find_files(source)
@@ -68,13 +68,14 @@ def read_sheets(
 
 
 def _from_frame(frame: Any) -> Sheet:
-    if not hasattr(frame, "iloc"):
-        if not hasattr(frame, "to_arrow"):
-            raise ValueError(
-                "source must be the path of a file or a folder, a list of paths, or a "
-                f"pandas or polars DataFrame; got {type(frame).__name__}."
-            )
+    is_table = hasattr(frame, "columns")
+    if is_table and hasattr(frame, "to_arrow") and not hasattr(frame, "iloc"):
         return from_arrow(frame.to_arrow(), _FRAME)
+    if not (is_table and hasattr(frame, "iloc")):
+        raise ValueError(
+            "source must be the path of a file, or a pandas or polars DataFrame, or a "
+            f"folder or a list of files; got {type(frame).__name__}."
+        )
     names = [str(name) for name in frame.columns]
     columns = [
         column.dt.total_seconds() if column.dtype.kind == "m" else column
