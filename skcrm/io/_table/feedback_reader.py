@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._data import Feedback
+from skcrm._data import ContinuousFeedback, Feedback, RankingFeedback
 from skcrm._data.checks import MAX_PROPENSITY, propensity_remedy
 from skcrm.io._table.column_reader import ColumnReader
 from skcrm.io._table.long_table import Decisions
 from skcrm.io._table.roles import Roles
 from skcrm.io._table.sheet import Sheet
 
+_FILL_OR_REMOVE = "Fill it in, or remove the row."
 _FILL_OUTCOMES = (
     "If such gaps mean that nothing happened, as after a left join, fill them with 0. "
     "Dropping their rows would bias every estimate."
@@ -30,13 +31,19 @@ class FeedbackReader:
         """Return a sheet's feedback, or None if it holds contexts alone."""
         if not self.roles.outcome:
             return None
-        if decisions is None:
-            return self._per_row(sheet)
-        return self._per_decision(sheet, decisions)
+        if decisions is not None:
+            read = self._slates if self.roles.position else self._chosen_candidates
+            return read(sheet, decisions)
+        return (
+            self._amounts(sheet) if self.roles.is_continuous else self._actions(sheet)
+        )
 
-    def _per_row(self, sheet: Sheet) -> Feedback:
+    def _actions(self, sheet: Sheet) -> Feedback:
         # The propensity goes first, since it gives away a row of totals.
-        propensities, losses = self._propensities(sheet), self._losses(sheet)
+        propensities, losses = (
+            self._propensities(sheet, self.roles.propensity),
+            self._losses(sheet),
+        )
         name, *others = self.roles.actions
         if others:
             actions = np.column_stack([self._label(sheet, n) for n in (name, *others)])
@@ -46,12 +53,42 @@ class FeedbackReader:
             propensities = _spell_like(actions, propensities)
         return Feedback(actions, losses, propensities)
 
-    def _per_decision(self, sheet: Sheet, decisions: Decisions) -> Feedback:
+    def _chosen_candidates(self, sheet: Sheet, decisions: Decisions) -> Feedback:
         (name,) = self.roles.actions
         rows = decisions.chosen_rows(self._label(sheet, name) == 1, name)
         chosen = self._numbers_of(sheet)[rows]
-        propensities = self._propensities(chosen)
+        propensities = self._propensities(chosen, self.roles.propensity)
         return Feedback(decisions.positions[rows], self._losses(chosen), propensities)
+
+    def _slates(self, sheet: Sheet, decisions: Decisions) -> Feedback:
+        name = str(self.roles.position)
+        rows = decisions.shown_rows(self.columns.numbers(sheet, name, None), name)
+        is_filled = rows >= 0
+        shown = self._numbers_of(sheet)[rows[is_filled]]
+
+        def by_slot(values: Any) -> Array | None:
+            if values is None:
+                return None
+            table = np.full(rows.shape, np.nan)
+            table[is_filled] = values
+            return table
+
+        return RankingFeedback(
+            np.where(is_filled, decisions.positions[rows], -1),
+            by_slot(self._losses(shown)),
+            by_slot(self._propensities(shown, self.roles.propensity)),
+            marginals=by_slot(self._propensities(shown, self.roles.marginal)),
+        )
+
+    def _amounts(self, sheet: Sheet) -> Feedback:
+        densities = name = self.roles.propensity
+        if isinstance(name, str):
+            densities = self.columns.numbers(sheet, name, _FILL_OR_REMOVE)
+            for row in np.flatnonzero(densities <= 0):
+                problem = f"a density must be positive; got {densities[row]:g}."
+                sheet.refuse(row, name, f"{problem} Log it with more digits.")
+        amounts = self.columns.numbers(sheet, self.roles.actions[0], _FILL_OR_REMOVE)
+        return ContinuousFeedback(amounts, self._losses(sheet), densities)
 
     def _numbers_of(self, sheet: Sheet) -> Sheet:
         positions = map(sheet.find, self.roles.numbers)
@@ -62,14 +99,14 @@ class FeedbackReader:
         # Subtracting from 0 keeps a reward of 0 from becoming -0.
         return 0.0 - outcomes if self.roles.is_reward else outcomes
 
-    def _propensities(self, sheet: Sheet) -> Any:
-        name = self.roles.propensity
+    def _propensities(self, sheet: Sheet, name: Any) -> Any:
         if not isinstance(name, str):
             return name
-        values = self.columns.numbers(sheet, name, "Fill it in, or remove the row.")
+        values = self.columns.numbers(sheet, name, _FILL_OR_REMOVE)
         for row in np.flatnonzero((values <= 0) | (values > MAX_PROPENSITY)):
             remedy = propensity_remedy(values[row])
-            if 0 < row == len(values) - 1 and values[row] > 1:
+            is_last = 0 < row == len(values) - 1 and not self.roles.decision
+            if is_last and values[row] > 1:
                 remedy = "If this last row holds totals, remove it."
             problem = f"a propensity must be in (0, 1]; got {values[row]:g}."
             sheet.refuse(row, name, f"{problem} {remedy}")

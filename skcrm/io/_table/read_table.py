@@ -11,8 +11,8 @@ from skcrm.io._table.table_reader import TableReader
 def read_table(
     source: Any,
     *,
-    action: str | Sequence[str] | None,
-    propensity: str | float | Mapping[Any, float] | None,
+    action: str | Sequence[str] | None = None,
+    propensity: str | float | Mapping[Any, float] | None = None,
     loss: str | None = None,
     reward: str | None = None,
     features: Sequence[str] | None = None,
@@ -21,6 +21,9 @@ def read_table(
     encoding: str | None = None,
     chunk_size: int | None = None,
     decision: str | None = None,
+    position: str | None = None,
+    marginal: str | float | None = None,
+    continuous: bool = False,
 ) -> Any:
     """Read a log from a table. It needs the extra ``io``.
 
@@ -33,11 +36,11 @@ def read_table(
         A CSV, TSV, Parquet, Feather, JSON Lines or ``.xlsx`` file, compressed or not;
         several files or a folder, whose ``key=value`` subfolders become columns; or a
         frame.
-    action : str, list of str or None
+    action : str or list of str, default=None
         The column of actions, or the 0/1 columns of a multilabel action. In a long
         table, the 0/1 column that marks the chosen row. To read contexts alone, for
         prediction, pass None here and as `propensity`.
-    propensity : str, float, mapping or None
+    propensity : str, float or mapping, default=None
         The column with the probability of the logged action. If that is known by
         design, one number for all rows, or a mapping from action to number.
     loss, reward : str, default=None
@@ -58,6 +61,15 @@ def read_table(
         For a long table, which has a row for each candidate: the column that tells
         which decision a row belongs to. The outcome and the propensity are read from
         the chosen row.
+    position : str, default=None
+        For a long table of rankings, in place of `action`: the column of each shown
+        row's slot, from 1, which is empty in the other rows. Each shown row has its own
+        outcome, and its `propensity` is conditional on the slots above.
+    marginal : str or float, default=None
+        With `position`, beside or in place of `propensity`: the column with the
+        probability of that item in that slot, or one number for all.
+    continuous : bool, default=False
+        Whether the action is a number, such as a price. `propensity` is then a density.
 
     Returns
     -------
@@ -67,7 +79,8 @@ def read_table(
     feedback : Feedback or None
         Actions are integers if all are written as such, and otherwise text. Those that
         a Parquet file or a frame stores as booleans stay so. In a long table they are
-        positions among a decision's rows, from 0.
+        positions among a decision's rows, from 0. `position` gives a `RankingFeedback`,
+        and `continuous` a `ContinuousFeedback`.
 
     Examples
     --------
@@ -80,7 +93,16 @@ def read_table(
     """
     check_number("chunk_size", chunk_size, 1, integer=True, options=[None])
     reader = TableReader(
-        Roles.of(action, propensity, loss, reward, decision=decision),
+        Roles.of(
+            action,
+            propensity,
+            loss,
+            reward,
+            decision=decision,
+            position=position,
+            marginal=marginal,
+            continuous=continuous,
+        ),
         features=None if features is None else as_names(features),
         is_text=dict.fromkeys(as_names(categorical), True),
         decimal=decimal,
