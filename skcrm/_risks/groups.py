@@ -7,6 +7,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data.blocks import Blocks
+from skcrm._risks.overlap import effective_size
 from skcrm._risks.ratio import Terms, moments_of, ratio_estimate
 from skcrm._risks.rows import WeightedRows
 
@@ -40,6 +41,15 @@ def jackknife_moments(sums: Array, signs: Array | float = 1.0) -> Array:
     if plain > 0:
         moments[len(sums) :] *= variance / plain**2
     return moments
+
+
+def effective_groups_of(sizes: Array) -> float:
+    """Return Kish's effective number of groups, by their leverage in the jackknife."""
+    rest = sizes.sum() - sizes
+    if not (rest > 0).all():
+        return 1.0
+    leverages = sizes / rest
+    return effective_size(leverages.sum(), leverages @ leverages)
 
 
 def pooled_moments(

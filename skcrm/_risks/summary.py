@@ -8,7 +8,7 @@ from scipy.special import ndtr, stdtrit
 from skcrm._base.typing import Array
 from skcrm._base.wording import advice
 from skcrm._data.blocks import Blocks, Extremes
-from skcrm._risks.groups import jackknife_moments, sums_by_group
+from skcrm._risks.groups import effective_groups_of, jackknife_moments, sums_by_group
 from skcrm._risks.overlap import FEW_ROWS, effective_size
 from skcrm._risks.ratio import Terms, bessel_factor, moments_of, ratio_estimate
 from skcrm._risks.rows import WeightedRows
@@ -49,7 +49,7 @@ class Summary:
     #: The share of the policy's decisions that differ from one of propensity 1.
     unsupported_share: float
     n_groups: int | None
-    #: Kish's effective number of groups; infinite if each row is independent.
+    #: The effective number of groups; infinite if each row is independent.
     effective_groups: float
     #: The most decisions that one group stands for.
     max_group_mass: float
@@ -111,7 +111,7 @@ def summarise(blocks: Blocks) -> Summary:
         n_groups = int(np.count_nonzero(sums[1]))
         if not n_groups == n_present >= n_rows:
             error = ratio_estimate(jackknife_moments(sums))[1]
-            effective_groups = min(effective_size(s.sum(), s @ s) for s in sums)
+            effective_groups = min(map(effective_groups_of, sums))
             max_group_mass = sums[1].max()
     return Summary(
         n_rows=n_rows,
