@@ -107,6 +107,11 @@ def check_rows(
     X = check_contexts(estimator, X, reset=reset)
     y = check_targets(estimator, X, y)
     space = infer_space(X, y, classes).compact()
+    if space.learner and is_classifier(estimator):
+        raise ValueError(
+            f"{type(estimator).__name__} cannot learn from a {type(y).__name__}. Use "
+            f"{space.learner}."
+        )
     if sample_weight is not None:
         sample_weight = check_sample_weight(sample_weight, len(y))
     return LocalBlocks(_encode(X, y, space, sample_weight)), space

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from skcrm._data import Feedback
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import unpack_log
+from skcrm._spaces.policy import feedback_class_of
 from skcrm.evaluation import make_counterfactual_scorer
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 
@@ -57,7 +58,8 @@ class LogMixin:
             Higher is better; ``-inf`` if the log cannot judge the policy.
         """
         check_is_fitted(self)
-        X, y = unpack_log(X, y, losses, propensities, actions)
+        kind = feedback_class_of(self)
+        X, y = unpack_log(X, y, losses, propensities, actions, kind)
         if isinstance(y, Feedback):
             scorer = make_counterfactual_scorer()
             return scorer(self, X, y, sample_weight=sample_weight, groups=groups)
@@ -65,19 +67,20 @@ class LogMixin:
             return super().score(X, y, sample_weight=sample_weight)  # type: ignore[misc]
         raise ValueError(
             "score got no losses and propensities, and accuracy would reward copying "
-            "the logger. Pass y=Feedback(actions, losses, propensities), or turn on "
-            "metadata routing with sklearn.set_config(enable_metadata_routing=True). "
+            f"the logger. Pass y={kind.__name__}(actions, losses, propensities), or "
+            "turn on metadata routing with "
+            "sklearn.set_config(enable_metadata_routing=True). "
             "If y holds true labels, as for a pipeline with a BanditLogger, use a "
             'supervised scorer such as scoring="accuracy".'
         )
 
-    def _note_feedback(self, y: Any) -> None:
+    def _note_feedback(self, y: Any, kind: type[Feedback] = Feedback) -> None:
         self._saw_feedback = isinstance(y, Feedback)
         if not self._saw_feedback:
             warnings.warn(
                 f"{type(self).__name__} got no losses and no propensities, so it takes "
                 "y for true labels and fits them by likelihood. To learn from a log, "
-                "pass y=Feedback(actions, losses, propensities).",
+                f"pass y={kind.__name__}(actions, losses, propensities).",
                 NoFeedbackWarning,
                 stacklevel=3,
             )

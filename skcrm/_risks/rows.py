@@ -32,6 +32,8 @@ class WeightedRows:
     #: Where the propensity is 1, so that the log says nothing of other actions.
     is_certain: Any = None
     first_row: int = 0
+    #: The `Caveat` of the reading that gave the weights, if it has one.
+    caveat: Any = None
 
     @classmethod
     def imagine(

@@ -25,6 +25,7 @@ __all__ = [
     "Multiclass",
     "Multilabel",
     "Ragged",
+    "infer_kind",
     "infer_space",
     "space_named",
 ]
@@ -45,8 +46,12 @@ def infer_space(X: Any, y: Any, classes: Any = None) -> Any:
 
     `classes` lists the actions, where they can be listed. By default those of `y`.
     """
-    kind = next(kind for kind in SPACES if kind.describes(X, y))
-    return kind.of(X, getattr(y, "actions", y), classes)
+    return infer_kind(X, y).of(X, getattr(y, "actions", y), classes)
+
+
+def infer_kind(X: Any, y: Any) -> type[ActionSpace]:
+    """Return the class of `infer_space`'s result, without reading the actions."""
+    return next(kind for kind in SPACES if kind.describes(X, y))
 
 
 def space_named(name: str | None) -> type[ActionSpace] | None:

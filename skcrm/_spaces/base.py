@@ -7,8 +7,9 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data import Feedback
-from skcrm._data.checks import check_actions
+from skcrm._data.checks import MAX_PROPENSITY, check_actions
 from skcrm._spaces.distribution import Distribution
+from skcrm._spaces.reading import Reading
 
 
 class ActionSpace(ABC):
@@ -27,6 +28,8 @@ class ActionSpace(ABC):
     learner: ClassVar[str | None] = None
     #: Whether each row brings its own candidates. What they all share then cancels.
     has_candidates: ClassVar[bool] = False
+    #: The most that a distribution's `prob` can be.
+    max_prob: ClassVar[float] = MAX_PROPENSITY
 
     #: The number of columns of the scores.
     n_columns: int
@@ -51,6 +54,20 @@ class ActionSpace(ABC):
     @abstractmethod
     def restore(cls, X: Any, classes: Array) -> Self:
         """Return the space in which a model with these `classes_` acts on `X`."""
+
+    @classmethod
+    def reading(cls, feedback: Any, **options: Any) -> Reading:
+        """Return how to weigh this log, given those options that the user has set.
+
+        A kind takes `assume`, `logger` or `bandwidth` by name, and passes on the rest.
+        """
+        for name in options:
+            kind = "ContinuousFeedback" if name == "bandwidth" else "RankingFeedback"
+            raise ValueError(
+                f"{name} is only for a {kind}; got a {type(feedback).__name__}. Leave "
+                "it out."
+            )
+        return Reading()
 
     def compact(self) -> "ActionSpace":
         """Return the same actions with as few columns of scores as will do."""

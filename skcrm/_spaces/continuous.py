@@ -10,6 +10,7 @@ from skcrm._base.typing import Array
 from skcrm._data.continuous_feedback import ContinuousFeedback, check_amounts
 from skcrm._spaces.base import ActionSpace
 from skcrm._spaces.distribution import Distribution
+from skcrm._spaces.reading import Caveat, Reading, Weighed
 
 _ROOT_TWO_PI = np.sqrt(2 * np.pi)
 
@@ -47,6 +48,8 @@ class Continuous(ActionSpace):
 
     name = "continuous"
     feedback_class = ContinuousFeedback
+    learner = "CRMRegressor"
+    max_prob = np.inf
     n_columns = 1
 
     low: Any
@@ -76,6 +79,12 @@ class Continuous(ActionSpace):
     @classmethod
     def restore(cls, X: Any, classes: Array) -> NoReturn:
         raise ValueError("A classifier has no continuous actions. Use CRMRegressor.")
+
+    @classmethod
+    def reading(cls, feedback: Any, bandwidth: Any = None, **options: Any) -> Reading:
+        super().reading(feedback, **options)
+        logged = cls.of_log(feedback.actions, feedback.densities)
+        return Kernel(replace(logged, scale=float(bandwidth or logged.scale)))
 
     def check_actions(self, actions: Any, name: str = "actions") -> Array:
         return check_amounts(actions)
@@ -156,7 +165,7 @@ class TruncatedNormal(Distribution):
 
 @dataclass(eq=False)
 class PointMass(Distribution):
-    """One action for each row. It has no density, so a log judges it `smoothed`."""
+    """One action for each row. It has no density, so a log needs a `Kernel`."""
 
     space: Continuous
     actions: Array
@@ -179,17 +188,46 @@ class PointMass(Distribution):
     def expect(self, modelled: LossCurves) -> Array:
         return modelled.at(self.actions[:, None])[:, 0]
 
-    def smoothed(self, logged: Continuous) -> TruncatedNormal:
-        """Return a normal kernel of that space's scale, truncated to its range.
 
-        An action well beyond the range keeps its whole kernel. Its weight then goes
-        missing and is reported, where truncation would judge another action for it.
-        """
-        nearest = np.clip(self.actions, logged.low, logged.high)
-        is_beyond = np.abs(self.actions - nearest) > logged.scale / 4
+@dataclass
+class Kernel(Reading):
+    """Judges a point mass as a normal density, of the scale and range of `logged`.
+
+    Kallus and Zhou (2018), "Policy Evaluation and Optimization with Continuous
+    Treatments".
+    """
+
+    logged: Continuous
+
+    def weigh(
+        self,
+        policy: Distribution,
+        feedback: Any,
+        modelled: Any = None,
+        logger: Distribution | None = None,
+    ) -> Weighed:
+        if not isinstance(policy, PointMass):
+            return super().weigh(policy, feedback, modelled)
+        bandwidth = self.logged.scale
+        note = (
+            "What is judged is the policy smoothed by a normal kernel of bandwidth "
+            f"{bandwidth:.3g}. The interval ignores the bias from that smoothing."
+        )
+        caveat = Caveat(
+            note, True, {"bandwidth": bandwidth}, {"bandwidth": bandwidth / 2}
+        )
+        found = super().weigh(self._smooth(policy.actions), feedback, modelled)
+        return found._replace(caveat=caveat)
+
+    def _smooth(self, actions: Array) -> TruncatedNormal:
+        # An action well beyond the range keeps its whole kernel. Its weight then goes
+        # missing and is reported, where truncation would judge another action for it.
+        logged = self.logged
+        nearest = np.clip(actions, logged.low, logged.high)
+        is_beyond = np.abs(actions - nearest) > logged.scale / 4
         low = np.where(is_beyond, -np.inf, logged.low)
         high = np.where(is_beyond, np.inf, logged.high)
-        locations = np.where(is_beyond, self.actions, nearest)
+        locations = np.where(is_beyond, actions, nearest)
         return TruncatedNormal(Continuous(low, high, logged.scale), locations)
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._base.wrappers import unwrap
 from skcrm._data import Feedback
-from skcrm._data.checks import check_actions, check_same_length
+from skcrm._data.checks import MAX_PROPENSITY, check_actions, check_same_length
 from skcrm._data.chunks import is_chunked, refuse_lazy
 from skcrm._data.indexing import take_rows
-from skcrm._spaces import Distribution, Multilabel, infer_space, space_named
+from skcrm._spaces import Distribution, Multilabel, infer_kind, infer_space, space_named
 from skcrm._spaces.fixed import FixedPolicy, decide
 
 
@@ -69,6 +69,12 @@ def as_policy(policy: Any, *, greedy: bool = False) -> Policy:
         )
     names = np.array(list(policy.columns)) if hasattr(policy, "columns") else None
     return TablePolicy(table, names, greedy)
+
+
+def feedback_class_of(model: Any) -> type[Feedback]:
+    """Return the class of the logs that a fitted model, pipeline or search acts on."""
+    kind = ModelPolicy(model)._kind
+    return Feedback if kind is None else kind.feedback_class
 
 
 @dataclass(eq=False)
@@ -202,7 +208,8 @@ class TablePolicy(Policy):
         return replace(self, per_row=per_row, first_row=first_row)
 
     def distribution(self, X: Any, logged: Any = None) -> Distribution:
-        table = _check_chances(self.per_row, "A policy's array", self.first_row)
+        most = infer_kind(X, logged).max_prob
+        table = _check_chances(self.per_row, "A policy's array", self.first_row, most)
         if table.ndim == 1:
             return LoggedChances(table)
         names = np.arange(table.shape[1]) if self.names is None else self.names
@@ -244,7 +251,7 @@ def _is_declared(X: Any, logged: Any) -> bool:
     """Tell whether the log's class names its kind, whose models just `predict`."""
     if logged is None or type(logged) is Feedback:
         return False
-    return infer_space(X, logged).feedback_class is not Feedback
+    return infer_kind(X, logged).feedback_class is not Feedback
 
 
 def _holds_text(values: Any) -> bool:
@@ -253,12 +260,14 @@ def _holds_text(values: Any) -> bool:
     return values.dtype.kind in "OUS"
 
 
-def _check_chances(table: Any, name: str, first_row: int = 0) -> Array:
+def _check_chances(
+    table: Any, name: str, first_row: int = 0, most: float = MAX_PROPENSITY
+) -> Array:
     table = np.asarray(table, dtype=np.float64)
-    is_bad = ~((table >= 0) & (table <= 1 + 1e-6))
+    is_bad = ~((table >= 0) & (table <= most))
     if is_bad.any():
         raise ValueError(
-            f"{name} must give probabilities in [0, 1], but row "
+            f"{name} must give probabilities in [0, {most:.3g}], but row "
             f"{first_row + np.argwhere(is_bad)[0, 0]} has {table[is_bad][0]}. Pass "
             "h(a|x), whose values add up to 1 over the actions: not weights, percent "
             "or logarithms. For decisions, pass FixedPolicy(decisions)."

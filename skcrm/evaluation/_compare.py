@@ -1,7 +1,8 @@
 """A verdict on whether a policy beats the running one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -12,6 +13,8 @@ from skcrm._base.parameters import check_option
 from skcrm._base.typing import Seed
 from skcrm._data import Feedback
 from skcrm._risks import make_risk
+from skcrm._risks.summary import NoOverlapError
+from skcrm._spaces.reading import Caveat
 from skcrm.evaluation._audit.contradiction import find_contradiction
 from skcrm.evaluation._doubts import alarms, contradicts_policy, misreadings, warn
 from skcrm.evaluation._estimate import judge
@@ -113,6 +116,9 @@ def compare(
     groups: Any = None,
     random_state: Seed = 0,
     keep_certain: bool = False,
+    assume: str | None = None,
+    logger: Any = None,
+    bandwidth: float | str = "auto",
 ) -> Comparison:
     """Tell whether a policy beats the logger, or another policy, on a held-out log.
 
@@ -149,6 +155,9 @@ def compare(
         Seeds the folds of a loss model.
     keep_certain : bool, default=False
         As in `estimate_risk`, for both sides.
+    assume, logger, bandwidth : default=None, None and "auto"
+        As in `estimate_risk`. Because a kernel is biased, a verdict on a smoothed
+        policy has to hold at half the bandwidth too.
 
     Returns
     -------
@@ -167,7 +176,8 @@ def compare(
     check_option("greedy", greedy, (False, True))
     check_option("baseline_greedy", baseline_greedy, (False, True))
     rule = IntervalRule("auto", confidence, loss_range, max_weight)
-    blocks = weigh(
+    weigh_both = partial(
+        weigh,
         {"policy": policy, "baseline": baseline},
         X,
         feedback,
@@ -177,11 +187,19 @@ def compare(
         sample_weight=sample_weight,
         groups=groups,
         keep_certain=keep_certain,
+        assume=assume,
+        logger=logger,
+        bandwidth=bandwidth,
         random_state=random_state,
     )
-    own = judge(policy, "policy", blocks, estimator, loss_range)
-    baseline_blocks = blocks.map(attrgetter("baseline"))
-    other = judge(baseline, "baseline", baseline_blocks, estimator, loss_range)
+
+    def judge_both(**options: Any) -> tuple[Evidence, Evidence]:
+        blocks = weigh_both(**options)
+        own = judge(policy, "policy", blocks, estimator, loss_range)
+        blocks = blocks.map(attrgetter("baseline"))
+        return own, judge(baseline, "baseline", blocks, estimator, loss_range)
+
+    own, other = judge_both()
     misread = (
         misreadings(policy, X, feedback, own),
         misreadings(baseline, X, feedback, other),
@@ -194,6 +212,15 @@ def compare(
     result, doubts = reach_verdict(
         own, other, (rule, other_rule), contradiction, misread
     )
+    caveat = own.caveat or other.caveat
+    if caveat and caveat.stricter and result.verdict != "inconclusive":
+        try:
+            sides = judge_both(**caveat.stricter)
+            second = reach_verdict(*sides, (rule, other_rule), None)[0].verdict
+        except NoOverlapError:
+            second = "inconclusive"
+        if second != result.verdict:
+            result = _withdrawn(result, caveat)
     warn(doubts)
     return result
 
@@ -233,6 +260,15 @@ def reach_verdict(
         *figures, estimates[0], estimates[1], notes, own.summary.n_groups
     )
     return result, objections + _of_both(*doubts)
+
+
+def _withdrawn(result: Comparison, caveat: Caveat) -> Comparison:
+    options = ", ".join(f"{name}={v:.3g}" for name, v in caveat.stricter.items())
+    note = (
+        f'These figures say "{result.verdict}", but that does not hold with {options}, '
+        "which has less bias. So no verdict is given. More rows may settle it."
+    )
+    return replace(result, verdict="inconclusive", notes=(note, *result.notes))
 
 
 def _rows_needed(

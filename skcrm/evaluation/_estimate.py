@@ -35,6 +35,9 @@ def estimate_risk(
     groups: Any = None,
     random_state: Seed = 0,
     keep_certain: bool = False,
+    assume: str | None = None,
+    logger: Any = None,
+    bandwidth: float | str = "auto",
 ) -> RiskEstimate:
     """Estimate the expected loss of a policy from a log that it was not fitted to.
 
@@ -98,6 +101,15 @@ def estimate_risk(
         Judge the policy as leaving every decision of propensity 1 as it was logged,
         such as a suppression list. Otherwise the interval allows for any loss where
         the policy departs from those.
+    assume : {"cascade", "position", "additive"}, default=None
+        For a `RankingFeedback`: what the loss is taken to depend on.
+    logger : fitted model, default=None
+        For ``assume="additive"``: the policy that drew the slates.
+    bandwidth : float or "auto", default="auto"
+        For a `ContinuousFeedback`, on which a deterministic policy is judged as
+        smoothed by a normal kernel: that kernel's standard deviation, in the action's
+        units. "auto" follows from the logger's spread and the number of rows. A policy
+        with a density is judged exactly, and needs none.
 
     Returns
     -------
@@ -139,6 +151,9 @@ def estimate_risk(
         sample_weight=sample_weight,
         groups=groups,
         keep_certain=keep_certain,
+        assume=assume,
+        logger=logger,
+        bandwidth=bandwidth,
         random_state=random_state,
     )
     evidence = judge(policy, "policy", blocks, estimator, loss_range)

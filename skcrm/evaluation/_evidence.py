@@ -13,6 +13,7 @@ from skcrm._risks.groups import pooled_moments
 from skcrm._risks.overlap import ENOUGH_ROWS
 from skcrm._risks.rows import WeightedRows
 from skcrm._risks.summary import Summary, summarise
+from skcrm._spaces.reading import Caveat
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Evidence:
     def estimate(self) -> tuple[float, float]:
         """The risk and its standard error."""
         return self.method.estimate(self.moments)
+
+    @cached_property
+    def caveat(self) -> Caveat | None:
+        """What a result must say about the way in which the rows were weighed."""
+        return self.blocks.reduce(lambda rows: [rows.caveat])[0]
 
     def completed(self, loss: float, baseline_loss: float) -> "Evidence":
         """Return the evidence, were this the loss of the policy's unsupported share."""

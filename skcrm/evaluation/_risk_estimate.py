@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from skcrm._spaces.reading import Caveat
 from skcrm.evaluation._doubts import describe_heavy_tail
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import NEGLIGIBLE, Bounds, IntervalRule
@@ -24,7 +25,8 @@ class RiskEstimate(Report):
     method, interval : str
         The estimator, and the interval that was used in the end.
     settings : dict
-        The threshold ``M``, ``s`` or ``eta``, whether given or chosen.
+        The threshold ``M``, ``s`` or ``eta``, and any ``bandwidth``, whether
+        given or chosen.
     n_rows : float
         The number of rows, counting repeats.
     mean_weight, max_weight : float
@@ -100,6 +102,8 @@ def describe(
     if bias:
         notes.append(f"The interval ignores the bias from {bias}.")
     notes += method.notes
+    caveat = evidence.caveat or Caveat("")
+    notes += filter(None, [caveat.note])
     if bounds.name == "beta" and rule.name not in ("auto", "beta"):
         notes.append(f"The {rule.name} interval had no width, so this is the beta one.")
     return RiskEstimate(
@@ -110,12 +114,12 @@ def describe(
         confidence=rule.confidence,
         method=method.name,
         interval=bounds.name,
-        settings=method.settings,
+        settings={**method.settings, **caveat.settings},
         n_rows=summary.n_rows,
         mean_weight=summary.mean_weight,
         max_weight=summary.max_weight,
         effective_sample_size=summary.effective_sample_size,
-        ignores_bias=bias is not None,
+        ignores_bias=bias is not None or caveat.ignores_bias,
         outside_loss_range=is_outside,
         notes=tuple(notes),
         n_groups=summary.n_groups,

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skcrm._base.parameters import check_option
+from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Seed
 from skcrm._data import BanditLog, as_feedback
 from skcrm._risks import Risk, make_risk
 from skcrm._risks.summary import no_overlap_message, summarise
+from skcrm._spaces.policy import feedback_class_of
 from skcrm.evaluation._doubts import alarms, warn
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import IntervalRule
@@ -36,11 +37,15 @@ class CounterfactualScorer:
     loss_model: Any = None
     random_state: Seed = 0
     keep_certain: bool = False
+    assume: str | None = None
+    logger: Any = None
+    bandwidth: float | str = "auto"
 
     def __post_init__(self) -> None:
         self._method()
         self._rule()
         check_option("greedy", self.greedy, (False, True))
+        check_number("bandwidth", self.bandwidth, 0, brackets="()", options=["auto"])
         check_option("keep_certain", self.keep_certain, (False, True))
         if self.loss_model is not None and not hasattr(self.loss_model, "fit"):
             raise ValueError(
@@ -64,7 +69,7 @@ class CounterfactualScorer:
         """Return the score of a fitted classifier on a log; higher is better."""
         if isinstance(X, BanditLog) and y is None:
             X, y = X.X, X.feedback
-        feedback = as_feedback(y, losses, propensities)
+        feedback = as_feedback(y, losses, propensities, feedback_class_of(estimator))
         if feedback is None:
             raise ValueError(
                 "Scoring needs the log's losses and propensities, and got none. Either "
@@ -84,6 +89,9 @@ class CounterfactualScorer:
             sample_weight=sample_weight,
             groups=groups,
             keep_certain=self.keep_certain,
+            assume=self.assume,
+            logger=self.logger,
+            bandwidth=self.bandwidth,
             random_state=self.random_state,
         )
         summary = summarise(blocks)
@@ -126,7 +134,7 @@ class CounterfactualScorer:
             f", {field.name}={getattr(self, field.name)!r}"
             for field in fields(self)
             if field.default is not MISSING
-            and getattr(self, field.name) is not field.default
+            and repr(getattr(self, field.name)) != repr(field.default)
         )
         return f"make_counterfactual_scorer({self.method!r}{changed})"
 
@@ -143,6 +151,9 @@ def make_counterfactual_scorer(
     loss_model: Any = None,
     random_state: Seed = 0,
     keep_certain: bool = False,
+    assume: str | None = None,
+    logger: Any = None,
+    bandwidth: float | str = "auto",
 ) -> CounterfactualScorer:
     """Return a scorer that judges any classifier by a log, with no labels.
 
@@ -175,6 +186,8 @@ def make_counterfactual_scorer(
         Seeds the loss model's folds. An integer gives all candidates the same ones.
     keep_certain : bool, default=False
         As in `estimate_risk`.
+    assume, logger, bandwidth : default=None, None and "auto"
+        As in `estimate_risk`.
 
     Returns
     -------
@@ -193,4 +206,7 @@ def make_counterfactual_scorer(
         loss_model,
         random_state,
         keep_certain,
+        assume,
+        logger,
+        bandwidth,
     )

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from skcrm._base.extras import import_extra
-from skcrm._base.parameters import check_option
+from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array, Seed
 from skcrm._data import Feedback, chunks
 from skcrm._data.blocks import Blocks, DaskBlocks, LocalBlocks
@@ -16,13 +16,16 @@ from skcrm._data.groups import number_groups
 from skcrm._data.indexing import take_rows, warn_if_misaligned
 from skcrm._nuisance.loss_model import cross_fit_losses
 from skcrm._risks.rows import BLOCK_ROWS, WeightedRows
-from skcrm._spaces import Distribution
+from skcrm._spaces import Distribution, infer_kind
 from skcrm._spaces.discrete import finite_losses
 from skcrm._spaces.fixed import FixedPolicy
 from skcrm._spaces.policy import Policy, as_policy
+from skcrm._spaces.reading import Reading
 
 #: The columns of some rows of a log, by the names of the user's arguments.
 Columns = dict[str, Any]
+# The key of the user's `logger` among the policies. It is not itself judged.
+_LOGGER = "logger's model"
 
 
 def weigh(
@@ -37,6 +40,9 @@ def weigh(
     groups: Any = None,
     keep_certain: bool = False,
     random_state: Seed = 0,
+    assume: str | None = None,
+    logger: Any = None,
+    bandwidth: Any = "auto",
 ) -> Blocks:
     """Return the `WeightedRows` of a policy, with a second one as their `baseline`.
 
@@ -44,6 +50,12 @@ def weigh(
     """
     check_feedback(feedback)
     check_option("keep_certain", keep_certain, (False, True))
+    check_number("bandwidth", bandwidth, 0, brackets="()", options=["auto"])
+    options = {"assume": assume, "logger": logger}
+    options["bandwidth"] = None if bandwidth == "auto" else bandwidth
+    reading = infer_kind(X, feedback).reading(
+        feedback, **{name: v for name, v in options.items() if v is not None}
+    )
     n_rows = len(feedback)
     given = {"sample_weight": sample_weight, "groups": groups, "loss_model": loss_model}
     given |= {
@@ -63,6 +75,7 @@ def weigh(
         name: _check_policy(name, policy, is_greedy, X, feedback)
         for (name, policy), is_greedy in zip(policies.items(), greedy, strict=True)
     }
+    checked[_LOGGER] = _check_policy("logger", logger, False, X, feedback)
     columns |= {name: policy and policy.per_row for name, policy in checked.items()}
     _check_lengths(n_rows, columns)
     n_groups = 0
@@ -72,6 +85,7 @@ def weigh(
     weigher = _Weigher(
         # Without their own rows, which come with each block.
         {name: policy and policy.on_block(None, 0) for name, policy in checked.items()},
+        reading,
         needs_model,
         loss_model if is_fitted_here else None,
         list(loss_model.columns) if is_frame else None,
@@ -103,20 +117,12 @@ def check_feedback(feedback: Any) -> None:
         )
 
 
-def weigh_distribution(
-    distribution: Distribution, feedback: Feedback, modelled: Any = None, **options: Any
-) -> WeightedRows:
-    """Return what each row says of a distribution, with modelled losses if given."""
-    weights, losses, residuals = distribution.weigh(feedback, modelled, **options)
-    expected = None if modelled is None else distribution.expect(modelled)
-    return WeightedRows(weights, losses, feedback.row_weight, None, expected, residuals)
-
-
 @dataclass
 class _Weigher:
     """What all blocks of a log share. It travels to Dask's workers."""
 
     policies: dict[str, Policy | None]
+    reading: Reading
     needs_model: bool
     regressor: Any
     #: The column names of a table of modelled losses.
@@ -145,6 +151,7 @@ class _Weigher:
                 self._weigh_one(name, first_row, feedback, columns, models), **shared
             )
             for name in self.policies
+            if name != _LOGGER
         )
         rows = replace(rows, baseline=others[0] if others else None)
         if self.keep_certain:
@@ -160,27 +167,34 @@ class _Weigher:
         columns: Columns,
         models: dict[Any, Any],
     ) -> WeightedRows:
-        policy, table = self.policies[name], columns["loss_model"]
-        if policy is None:
+        distribution, logger = (
+            self._distribution(key, first_row, feedback, columns)
+            for key in (name, _LOGGER)
+        )
+        if distribution is None:
             losses = feedback.row_losses
             return WeightedRows(np.ones(len(losses)), losses, feedback.row_weight)
+        table, modelled = columns["loss_model"], None
+        is_by_row = table is not None and table.ndim == 1
+        if self.needs_model and not is_by_row:
+            modelled = self._model(distribution.space, feedback, columns, models)
+        found = self.reading.weigh(distribution, feedback, modelled, logger)
+        _refuse_absurd(found.weights, first_row)
+        rows = WeightedRows(row_weight=feedback.row_weight, **found._asdict())
+        if is_by_row:
+            losses = 1.0 * finite_losses(table)
+            return replace(rows, expected=losses, residuals=rows.losses - losses)
+        return rows
+
+    def _distribution(
+        self, name: str, first_row: int, feedback: Feedback, columns: Columns
+    ) -> Distribution | None:
+        if (policy := self.policies[name]) is None:
+            return None
         policy = policy.on_block(columns[name], first_row)
         distribution = policy.distribution(columns["X"], feedback)
         _check_same_kind(distribution.space, feedback)
-        distribution = distribution.including(feedback.actions)
-        if table is not None and table.ndim == 1:
-            rows, losses = (
-                weigh_distribution(distribution, feedback),
-                finite_losses(table),
-            )
-            rows = replace(rows, expected=1.0 * losses, residuals=rows.losses - losses)
-        elif self.needs_model:
-            modelled = self._model(distribution.space, feedback, columns, models)
-            rows = weigh_distribution(distribution, feedback, modelled)
-        else:
-            rows = weigh_distribution(distribution, feedback)
-        _refuse_absurd(rows.weights, first_row)
-        return rows
+        return distribution.including(feedback.actions)
 
     def _model(
         self, space: Any, feedback: Feedback, columns: Columns, models: dict[Any, Any]
