@@ -16,6 +16,7 @@ from skcrm._estimators.grid import suggest_param_grid
 from skcrm._estimators.maxent import MaxEntClassifier
 from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
 from skcrm._estimators.ranker import CRMRanker
+from skcrm._estimators.regressor import CRMRegressor
 from skcrm._estimators.stack import StackedPOEMClassifier
 from skcrm._estimators.tree import PolicyTreeClassifier
 from skcrm._simulation import BanditLogger
@@ -31,6 +32,7 @@ __all__ = [
     "BudgetClassifier",
     "CRMClassifierCV",
     "CRMRanker",
+    "CRMRegressor",
     "CandidateTransformer",
     "Candidates",
     "ContinuousFeedback",

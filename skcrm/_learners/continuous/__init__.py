@@ -1,0 +1,1 @@
+"""Learning a continuous action from models of the loss, checked on held-out rows."""
