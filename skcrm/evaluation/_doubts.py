@@ -68,12 +68,6 @@ def alarms(evidence: Evidence, interval: str) -> list[str]:
             f"The effective sample size is only {summary.effective_sample_size:.3g}. "
             "Collect more rows, or keep the policy nearer the logger."
         )
-    if summary.effective_groups < FEW_ROWS:
-        found.append(
-            f"The effective number of groups is only {summary.effective_groups:.3g}, "
-            "so the interval is wide and rough. More groups help, and more rows in "
-            "the same groups hardly do."
-        )
     return found
 
 
@@ -114,6 +108,17 @@ def contradicts_policy(evidence: Evidence) -> bool:
         sums = evidence.blocks.reduce(partial(_bet_sums, summary.max_row_weight))
         capital = log_capital(*sums)
     return bool(capital.max() >= PROOF + np.log(len(_CAPS)))
+
+
+def describe_few_groups(evidence: Evidence) -> list[str]:
+    """Return a note if there are few groups, or a few outweigh the others."""
+    effective = evidence.summary.effective_groups
+    if effective >= FEW_ROWS:
+        return []
+    return [
+        f"The effective number of groups is only {effective:.3g}, so the interval is "
+        "wide and rough. More groups help, and more rows in the same groups hardly do."
+    ]
 
 
 def describe_heavy_tail(evidence: Evidence) -> list[str]:

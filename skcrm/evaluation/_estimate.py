@@ -124,7 +124,7 @@ def estimate_risk(
     Warns
     -----
     OverlapWarning
-        If the mean weight is far from 1, fewer than 10 rows or groups are effective,
+        If the mean weight is far from 1, fewer than 10 rows are effective,
         the policy departs from forced decisions, a vector may hold decisions, or all
         losses are equal and there is no `loss_range`.
 

@@ -11,7 +11,6 @@ from sklearn.model_selection import GroupKFold, cross_validate
 
 from skcrm import Feedback, FixedPolicy, NormPOEMClassifier, make_counterfactual_scorer
 from skcrm.evaluation import check_log, compare, estimate_risk
-from skcrm.exceptions import OverlapWarning
 from skcrm.plotting import RiskDisplay
 from tests.benchmarks.dependence import POLICY, Groups, measure
 from tests.evaluation.logs import INTERVALS, METHODS, MODEL_METHODS, figures, make_log
@@ -110,10 +109,11 @@ def test_a_missing_label_is_refused(gap):
 
 
 def test_few_groups_get_a_note_and_one_no_bound():
-    with pytest.warns(OverlapWarning, match="effective number of groups is only"):
-        assert np.isfinite(compare(*LOG, groups=USERS % 4).upper)
-    with pytest.warns(OverlapWarning, match="only 1,"):
-        assert compare(*LOG, groups=0 * USERS).upper == np.inf
+    few, one = compare(*LOG, groups=USERS % 4), compare(*LOG, groups=0 * USERS)
+    assert "effective number of groups is only 4" in few.notes[0]
+    assert "effective number of groups is only 1," in one.notes[0]
+    assert np.isfinite(few.upper)
+    assert one.upper == np.inf
 
 
 def test_more_rows_are_needed_with_groups():

@@ -85,7 +85,7 @@ def _sample(X: Any, feedback: Feedback, sample_weight: Any, groups: Any) -> Any:
     n_rows = len(feedback)
     X = None if is_chunked(X) else X
     columns: list[Any] = [
-        c if c is None or is_chunked(c) else np.resize(np.asarray(c), n_rows)
+        c if c is None or is_chunked(c) else np.broadcast_to(np.ravel(c), n_rows)
         for c in (1.0 if sample_weight is None else sample_weight, groups)
     ]
     if n_rows > _MOST_ROWS:
@@ -164,7 +164,10 @@ def _scaled(X: Matrix) -> Matrix:
 def _log_capital(log: _Sample, excess: Array, needed: float) -> float:
     """Bet row by row, and then by groups if that is worth the trouble."""
     bets = excess * log.row_weight / log.row_weight.max()
-    capital = float(log_capital(log.repeats @ bets, log.repeats @ bets**2))
+    total = log.repeats @ bets
+    if total <= 0:
+        return 0.0
+    capital = float(log_capital(total, log.repeats @ bets**2))
     if log.groups is None or capital < needed:
         return capital
     mass = log.row_weight * log.repeats
