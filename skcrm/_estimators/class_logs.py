@@ -21,7 +21,7 @@ def check_class_log(
     X = X if hasattr(X, "shape") or isinstance(X, list) else np.asarray(X)
     y = check_targets(estimator, X, y)
     space = infer_space(X, y)
-    if space.column_names is None:
+    if len(y) and not space.single_actions:
         raise ValueError(
             f"{type(estimator).__name__} needs one action per row from a fixed set, "
             f"but the actions are of the kind {space.name!r}. Use another learner."

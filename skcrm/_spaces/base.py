@@ -115,6 +115,11 @@ class ActionSpace(ABC):
         """The actions that a table's columns stand for, if their order is free."""
         return None
 
+    @property
+    def single_actions(self) -> list[Any]:
+        """The actions that could be given to all rows, in the order of a table."""
+        return []
+
     def best_actions(self, scores: Array) -> Array:
         """Return what `predict` gives."""
         return self.distribution(scores).mode()

@@ -125,6 +125,10 @@ class Multiclass(DiscreteSpace):
     def column_names(self) -> list[Any]:
         return self.classes[: self.n_known].tolist()
 
+    @property
+    def single_actions(self) -> list[Any]:
+        return self.classes.tolist()
+
     def from_loss_table(self, table: Array, names: list[Any] | None) -> LossTable:
         if names is not None:
             table = table[:, _columns_named(self.column_names, names)]

@@ -1,7 +1,10 @@
 """How good is a policy, and does it beat the running one? Told from a log alone."""
 
 from skcrm.evaluation._audit.check_log import LogReport, check_log
-from skcrm.evaluation._compare import Comparison, compare
+from skcrm.evaluation._compare import compare
+from skcrm.evaluation._comparison import Comparison
+from skcrm.evaluation._decision.report import policy_report
+from skcrm.evaluation._decision.result import PolicyReport
 from skcrm.evaluation._estimate import estimate_risk
 from skcrm.evaluation._propensities import estimate_propensities
 from skcrm.evaluation._risk_estimate import RiskEstimate
@@ -12,6 +15,7 @@ __all__ = [
     "Comparison",
     "CounterfactualScorer",
     "LogReport",
+    "PolicyReport",
     "RiskEstimate",
     "check_log",
     "compare",
@@ -19,4 +23,5 @@ __all__ = [
     "estimate_propensities",
     "estimate_risk",
     "make_counterfactual_scorer",
+    "policy_report",
 ]

@@ -43,10 +43,12 @@ def weigh(
     assume: str | None = None,
     logger: Any = None,
     bandwidth: Any = "auto",
+    models: dict[Any, Any] | None = None,
 ) -> Blocks:
     """Return the `WeightedRows` of a policy, with a second one as their `baseline`.
 
     `policies` is keyed by the names of the user's arguments. None is the logger.
+    `models` keeps a cross-fitted loss model for further calls on the same log.
     """
     check_feedback(feedback)
     check_option("keep_certain", keep_certain, (False, True))
@@ -95,7 +97,9 @@ def weigh(
     )
     if any(map(chunks.is_chunked, [feedback.losses, *columns.values()])):
         return _weigh_chunks(weigher, feedback, columns)
-    if is_fitted_here or n_rows <= BLOCK_ROWS:
+    if is_fitted_here:
+        return LocalBlocks(weigher.weigh(0, feedback, columns, models))
+    if n_rows <= BLOCK_ROWS:
         return LocalBlocks(weigher.weigh(0, feedback, columns))
     parts = [
         weigher.weigh(
@@ -132,7 +136,11 @@ class _Weigher:
     random_state: Seed
 
     def weigh(
-        self, first_row: int, feedback: Feedback, columns: Columns
+        self,
+        first_row: int,
+        feedback: Feedback,
+        columns: Columns,
+        models: dict[Any, Any] | None = None,
     ) -> WeightedRows:
         repeats = columns["sample_weight"]
         if repeats is not None:
@@ -145,7 +153,7 @@ class _Weigher:
             "is_certain": feedback.is_certain,
             "first_row": first_row,
         }
-        models: dict[Any, Any] = {}
+        models = {} if models is None else models
         rows, *others = (
             replace(
                 self._weigh_one(name, first_row, feedback, columns, models), **shared
