@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
 
-from skcrm import CandidateTransformer, CRMClassifierCV, make_table_encoder
+from skcrm import (
+    CandidateTransformer,
+    CRMClassifierCV,
+    StackedPOEMClassifier,
+    make_table_encoder,
+)
 from skcrm._base.typing import Array
 from skcrm._data.indexing import take_rows
 from skcrm.io import Log
@@ -38,8 +43,14 @@ def _linear(args: argparse.Namespace, log: Log) -> Steps:
     return [*encoding_steps(log), ("policy", search)]
 
 
+def _stacked(args: argparse.Namespace, log: Log) -> Steps:
+    stack = StackedPOEMClassifier(n_jobs=args.n_jobs, random_state=args.seed, verbose=1)
+    return [("policy", stack)]
+
+
 LEARNERS = {
     "linear": Learner(_linear, "a tuned linear policy"),
+    "stacked": Learner(_stacked, "a non-linear one, which is often better on tables"),
 }
 #: Flags that call for a learner of their own, by their names in `args`.
 BY_FLAG: dict[str, Builder] = {}
