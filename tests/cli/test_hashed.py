@@ -112,3 +112,11 @@ def test_tags_may_touch_the_bar(skcrm, tmp_path):
         assert skcrm("predict", model, log).status == 0
     log.write_text("age|town\n30|New Town\n")
     skcrm("predict", model, log).assert_refused("Pass a file of that format")
+
+
+def test_a_folder_of_files_is_one_log(skcrm, tmp_path):
+    write_log(tmp_path / "1.vw", "cb_adf", 10)
+    last = write_log(tmp_path / "2.vw", "cb_adf", 5)
+    assert skcrm("check", tmp_path, "--json").json["log"]["n_rows"] == 15
+    last.write_text("shared | night\n0:0:2 | tea\n| soup\n")
+    skcrm("check", tmp_path).assert_refused("2.vw, line 2")

@@ -107,3 +107,14 @@ def test_any_classifier_is_judged(skcrm, evaluate, tmp_path):
         expected
     )
     skcrm("evaluate", path, tmp_path / "later", *ROLES).assert_refused("--features")
+
+
+def test_decisions_match_amounts_by_value_and_others_are_named(evaluate):
+    log = make_log(0).replace({"mail": "0.10", "sms": "0.25"})
+    found, _ = evaluate(
+        log.assign(rule=["0.1", "0.1", "0.25", "none"] * 200),
+        *ROLES,
+        "--policy-column",
+        "rule",
+    )
+    assert "never took, in 200 of the rows: 'none'." in " ".join(found["notes"])

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import skcrm
+from skcrm._cli import main
 from tests.saved_models.test_saved_models import load
 from tests.saved_models.write import HERE, as_input, make_log
 from tests.saved_models.write_more import FORMATS, describe, serve
@@ -62,3 +63,10 @@ def test_resumed_model_goes_on_from_where_it_was(path):
     after = skcrm.action_probability(model.partial_fit(X, feedback), X, best).mean()
     assert after != before
     assert after == pytest.approx(before, abs=0.05)
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("*/learn-table.pickle")))
+def test_model_from_a_table_knows_its_categories(path, tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("age,town\n1,Oslo\n2,Rome\n")
+    assert main(["predict", str(path), str(tmp_path / "new.csv")]) == 0
+    assert "in 1 of the rows: 'Rome'." in capsys.readouterr().err

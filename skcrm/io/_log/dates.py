@@ -12,7 +12,8 @@ from skcrm.io._table.arrow import pd
 
 _MONTHS = ("%m/%Y", "%Y/%m")
 _YEAR_LAST = r"^(0?[1-9]|1[0-2]|[0-3]?\d[0-3]\d)(19|20)\d\d$"
-_DATE_AND_CLOCK = r"^(\d\d?[-/. ](?:\d\d?|[A-Za-z]{3})[-/. ](?:\d{4}|\d\d?))\b,?(.*)"
+_DATE = r"\d\d?[-/. ] ?(?:\d\d?|[A-Za-z]{3,9})[-/. ] ?(?:\d{4}|\d\d?)"
+_CLOCK = r"\d+:[\d:.]+( ?[+-]\d+:?\d+)?"
 _ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%b/%Y", "%d/%m/%y", "%m/%d/%y", "%d/%b/%y")
 _YEAR_FIRST = ("%y/%m/%d", "%y/%b/%d")
 _DECADE = np.timedelta64(3653, "D")
@@ -40,9 +41,9 @@ def read_times(table: DecisionCells, name: str, decimal: str) -> Array:
             refuse(is_date, "may be a number or a date")
         return numbers
     readings = _readings(texts)
-    n_parts = texts.str.replace(r"\d+:.*", "", regex=True).str.count(r"\d+")
-    lacks_year = (n_parts == 1) & ~texts.str.contains(r"\d{4}")
-    if (lacks_year := lacks_year | texts.str.match(r"\D*\d+:")).any():
+    days = texts.str.replace(_CLOCK, "", regex=True)
+    lacks_year = (days.str.count(r"\d+") < 2) & ~days.str.contains(r"\d{4}")
+    if (lacks_year := lacks_year & texts.str.contains(r"\d")).any():
         refuse(lacks_year, "has no year, or one that may be a day")
     ranks = [times.rank().to_numpy() for times in readings if times.notna().all()]
     if not ranks:
@@ -54,12 +55,13 @@ def read_times(table: DecisionCells, name: str, decimal: str) -> Array:
 
 def _readings(texts: Any) -> list[Any]:
     """Return the times in each order that they may have, with NaT where it fails."""
-    parts = texts.str.extract(_DATE_AND_CLOCK)
-    if parts[0].isna().all() or texts.str.match(r"\d+\W[A-Za-z]+\W\d{4}").all():
+    parts = texts.str.extract(rf"^(|.*?\s)({_DATE})(?![\d:]),?(.*)")
+    if parts[1].isna().all() or texts.str.contains(r"[A-Za-z]{3}\W\d{4}").all():
         # A leading year or a month's name settles the order row by row.
-        return [_parse(texts.where(texts.str.contains(r"\d")), "mixed")]
-    clocks = _parse("1970-01-01 " + parts[1].str.strip(), "mixed")
-    days, hours = _slashed(parts[0]), clocks - pd.Timestamp(0, tz="UTC")
+        is_settled = texts.str.contains(r"^\d{4}|[A-Za-z]{3}.*\d")
+        return [_parse(texts.where(is_settled), "mixed")]
+    clocks = _parse("1970-01-01 " + (parts[0] + parts[2]).str.strip(), "mixed")
+    days, hours = _slashed(parts[1]), clocks - pd.Timestamp(0, tz="UTC")
     readings = [_parse(days, form) + hours for form in _ORDERS]
     spans = [times.max() - times.min() for times in readings if times.notna().all()]
     for times in (_parse(days, form) + hours for form in _YEAR_FIRST):
@@ -70,7 +72,8 @@ def _readings(texts: Any) -> list[Any]:
 
 
 def _slashed(texts: Any) -> Any:
-    return texts.str.replace(r"[-., ]", "/", regex=True)
+    short = texts.str.replace(r"([A-Za-z]{3})[A-Za-z]+", r"\1", regex=True)
+    return short.str.replace(r"[-.,/ ]+", "/", regex=True)
 
 
 def _parse(texts: Any, form: str) -> Any:

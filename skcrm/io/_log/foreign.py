@@ -1,5 +1,6 @@
 """Logs for judging what ``skcrm learn`` did not make: classifiers, and decisions."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from skcrm._base.typing import Array
 from skcrm._base.wording import argument
 from skcrm._data.candidates import features_of, starts_of, with_features
 from skcrm.io._faults import show
+from skcrm.io._log.later import describe_counts, respell_actions
 from skcrm.io._log.log import Log
 from skcrm.io._log.options import ROLES, Options
 from skcrm.io._log.tables import read_new_table
@@ -38,7 +40,10 @@ def read_table_for(model: Any, source: Any, options: Options) -> Log:
 
 
 def read_decisions(log: Log, name: str) -> Array:
-    """Return the actions in another column of a table, read as the logged ones are."""
+    """Return the actions in another column of a table, read as the logged ones are.
+
+    The log gets a note of those that it never took.
+    """
     if log.cells is None:
         raise ValueError("Only a table can have a column of decisions.")
     recipe, sheet = log.recipe, log.cells.sheet
@@ -46,16 +51,27 @@ def read_decisions(log: Log, name: str) -> Array:
         return _marked_positions(log, name)
     if len(recipe["action"]) > 1:
         raise ValueError(f"One column, {show(name)}, cannot hold a set of labels.")
-    roles = {role: recipe.get(role) for role in ROLES}
+    learned = Options(**{role: recipe.get(role) for role in ROLES})
     reader = TableReader(
-        Options(**roles | {"action": [name], "propensity": 1.0}).roles(),
+        replace(learned, action=[name], propensity=1.0).roles(),
         features=[],
         is_text={name: recipe["action_is_text"]},
         decimal=recipe["decimal"],
         remedy=f"Write the decisions like the actions in {show(recipe['action'][0])}.",
     )
     feedback: Any = reader.read(sheet)[1]
-    return feedback.actions
+    if not learned.has_named_actions:
+        return feedback.actions
+    logged = np.unique(log.feedback.actions)
+    actions = respell_actions(feedback, logged).actions
+    known = set(logged.tolist())
+    if unknown := Counter(str(a) for a in actions.tolist() if a not in known):
+        log.notes.append(
+            f"Column {show(name)} has actions that the log never took, in "
+            f"{describe_counts(unknown)}. If they are its own under other names, "
+            "rename them."
+        )
+    return actions
 
 
 def _marked_positions(log: Log, name: str) -> Array:

@@ -83,3 +83,4 @@ def _decisions(source: Any, collector: Collector, kind: str) -> Iterator[Decisio
             yield from dsjson_decisions(path, collector)
         else:
             yield from vw_decisions(path, collector, adf)
+    collector.faults.name = name_files(source)

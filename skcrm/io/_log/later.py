@@ -37,8 +37,8 @@ class UnseenCategories:
         for name, counts in self.counts.items():
             warnings.warn(
                 f"Column {show(name)} has values that the model did not learn from, "
-                f"in {_describe(counts)}. They count as no known category or, if the "
-                "rarest ones are pooled, as one of those.",
+                f"in {describe_counts(counts)}. They count as no known category or, "
+                "if the rarest ones are pooled, as one of those.",
                 stacklevel=2,
             )
         return {name: dict(counts) for name, counts in self.counts.items()}
@@ -55,20 +55,19 @@ def report_unknown_actions(log: Log, model: Any) -> dict[str, int]:
     counts = Counter(str(a) for a in log.feedback.actions.tolist() if a not in known)
     if counts:
         warnings.warn(
-            f"The log has actions that the model does not know, in {_describe(counts)}."
-            " It never takes them. If they are its own under other names, rename them "
-            "in the log.",
+            "The log has actions that the model does not know, in "
+            f"{describe_counts(counts)}. It never takes them. If they are its own "
+            "under other names, rename them in the log.",
             stacklevel=2,
         )
     return dict(counts)
 
 
-def respell_actions(feedback: Feedback, model: Any) -> Feedback:
-    """Spell actions as the model does, if all of its own are distinct numbers.
+def respell_actions(feedback: Feedback, classes: Array | None) -> Feedback:
+    """Spell actions as in `classes`, if those are all distinct numbers.
 
     Saving a table again turns 0.10 into 0.1, and 0 into 0.0.
     """
-    classes = getattr(model, "classes_", None)
     if feedback.actions.dtype.kind != "O" or classes is None:
         return feedback
     values = _values(classes)
@@ -93,7 +92,8 @@ def describe_own_log(source: Any, feedback: Any, recipe: Recipe) -> str | None:
     )
 
 
-def _describe(counts: Counter[str]) -> str:
+def describe_counts(counts: Counter[str]) -> str:
+    """Say in how many rows some values stand, and name the commonest."""
     values = [show(value) for value, _ in counts.most_common(5)]
     values += [f"and {len(counts) - 5:,} more"] * (len(counts) > 5)
     return f"{counts.total():,} of the rows: {', '.join(values)}"

@@ -8,6 +8,7 @@ from skcrm.io._faults import show
 from skcrm.io._log.cells import DecisionCells, codes_of
 from skcrm.io._log.features import is_id_name, spell
 from skcrm.io._table import cells as _cells
+from skcrm.io._table.column_reader import holds_numbers
 from skcrm.io._table.roles import Roles
 from skcrm.io._table.sheet import Sheet
 
@@ -54,6 +55,8 @@ def describe_long_table(sheet: Sheet, roles: Roles) -> str | None:
         return None
     outcomes = codes_of(outcome)
     for name, column in zip(sheet.names, sheet.columns, strict=True):
+        if holds_numbers(column) and len(column.unique()) != is_chosen.sum():
+            continue  # Writing numbers as text is the slow part.
         codes = codes_of(_cells.as_text(column))
         if codes.min() >= 0 and _marks_one_each(codes, is_chosen, outcomes):
             return (

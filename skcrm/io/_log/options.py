@@ -13,6 +13,7 @@ ROLES = ("action", "propensity", "loss", "reward", "decision")
 FORMATS = ("table", "cb", "cb_adf", "dsjson")
 #: What `predict` calls its propensities, if the model's log had no such column.
 PROPENSITY_COLUMN = "propensity"
+_FOR_FEATURES = ("features", "exclude", "categorical", "format", "n_bits", "n_actions")
 _FOR_HASHED = ("n_bits", "n_actions", "on_error")
 
 
@@ -50,6 +51,15 @@ class Options:
     def roles(self) -> Roles:
         """Return the columns of the feedback."""
         return Roles.of(**{role: getattr(self, role) for role in ROLES})
+
+    def refuse_settled(self, recipe: dict[str, Any]) -> None:
+        """Refuse an option that a saved model has settled."""
+        names = [*_FOR_FEATURES, *["decision"] * (not recipe.get("decision"))]
+        for name in names:
+            if getattr(self, name) is not None:
+                raise ValueError(
+                    f"The model's own log settles {argument(name)}. Leave it out."
+                )
 
     def refuse_idle(self, source: Any, kind: str) -> None:
         """Refuse an option that would do nothing for this format."""

@@ -4,7 +4,6 @@ import warnings
 from typing import Any
 
 from skcrm._base.parameters import check_option
-from skcrm._base.wording import argument
 from skcrm.io._log.foreign import read_table_for
 from skcrm.io._log.hashed import format_of, read_later_hashed, read_new_hashed
 from skcrm.io._log.later import describe_own_log, respell_actions
@@ -67,29 +66,22 @@ def read_log(source: Any, *, like: Any = None, **options: Any) -> Log:
     if like is None:
         return read_new_table(source, settings)
     log = read_table_for(like, source, settings)
-    log.feedback = respell_actions(log.feedback, like)
+    log.feedback = respell_actions(log.feedback, getattr(like, "classes_", None))
     return log
 
 
 def _read_later(source: Any, options: Options, model: Any) -> Log:
     recipe = recipe_of(model)
-    for name in ("features", "exclude", "categorical", "format", "n_bits", "n_actions"):
-        if getattr(options, name) is not None:
-            raise ValueError(
-                f"The model settles the features. Leave {argument(name)} out."
-            )
-    if options.decision and not recipe.get("decision"):
-        raise ValueError(
-            f"The model did not learn from a long table, with {argument('decision')}."
-        )
+    options.refuse_settled(recipe)
     options.refuse_idle(source, recipe["format"])
     if recipe["format"] == "table":
         log, as_learned = read_later_table(source, options, recipe)
     else:
         log = read_later_hashed(source, options, recipe)
         as_learned = log.feedback
-    log.feedback = respell_actions(log.feedback, model)
-    if note := describe_own_log(source, respell_actions(as_learned, model), recipe):
+    classes = getattr(model, "classes_", None)
+    log.feedback = respell_actions(log.feedback, classes)
+    if note := describe_own_log(source, respell_actions(as_learned, classes), recipe):
         warnings.warn(note, stacklevel=3)
         log.notes.append(note)
     return log

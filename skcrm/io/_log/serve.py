@@ -36,6 +36,7 @@ def write_decisions(
 ) -> None:
     """Write a CSV, chunk by chunk. A table's own cells come along."""
     recipe = recipe_of(model)
+    options.refuse_settled(recipe)
     options.refuse_idle(source, recipe["format"])
     if recipe["format"] != "table":
         rows = csv.writer(file, delimiter=separator or ",", lineterminator="\n")
