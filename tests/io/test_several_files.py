@@ -88,6 +88,12 @@ def test_a_column_that_is_empty_in_the_first_file(save):
         assert X["town"].fillna("").tolist() == ["", "", "Oslo", "Rome"]
 
 
+def test_json_lines_may_omit_a_column_of_the_other_files(save):
+    files = WRITERS["parquet"](LOG[:2]), WRITERS["json"](LOG[2:].drop(columns="day"))
+    X, _ = read_table([save(content) for content in files], **ROLES)
+    assert X["day"].fillna(0).tolist() == [2, 2, 0, 0]
+
+
 @pytest.mark.parametrize("how", ["csv", "parquet"])
 def test_files_whose_columns_differ_are_named(save, how):
     whole, short = (save(WRITERS[how](t)) for t in (LOG, LOG.drop(columns="day")))

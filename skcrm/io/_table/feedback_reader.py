@@ -34,16 +34,14 @@ class FeedbackReader:
         if decisions is not None:
             read = self._slates if self.roles.position else self._chosen_candidates
             return read(sheet, decisions)
-        return (
-            self._amounts(sheet) if self.roles.is_continuous else self._actions(sheet)
-        )
+        if self.roles.is_continuous:
+            return self._amounts(sheet)
+        return self._actions(sheet)
 
     def _actions(self, sheet: Sheet) -> Feedback:
         # The propensity goes first, since it gives away a row of totals.
-        propensities, losses = (
-            self._propensities(sheet, self.roles.propensity),
-            self._losses(sheet),
-        )
+        propensities = self._propensities(sheet, self.roles.propensity)
+        losses = self._losses(sheet)
         name, *others = self.roles.actions
         if others:
             actions = np.column_stack([self._label(sheet, n) for n in (name, *others)])

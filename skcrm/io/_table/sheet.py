@@ -137,7 +137,8 @@ def join(sheets: Sequence[Sheet]) -> Sheet:
         (name, _stack(columns, lengths)) for (name, _), columns in parts.items()
     )
     whole.places = np.concatenate([sheet.places for sheet in sheets])
-    whole.is_text = any(sheet.is_text for sheet in sheets)
+    if any(sheet.is_text != first.is_text for sheet in others):
+        whole.is_text, whole.columns = True, list(map(as_text, whole.columns))
     whole.pointed = set().union(*(sheet.pointed for sheet in sheets))
     if any(s.source != first.source or s.origins is not None for s in sheets):
         whole.origins = np.concatenate([sheet.row_origins() for sheet in sheets])
