@@ -61,7 +61,7 @@ class LogMixin:
         kind = feedback_class_of(self)
         X, y = unpack_log(X, y, losses, propensities, actions, kind)
         if isinstance(y, Feedback):
-            scorer = make_counterfactual_scorer()
+            scorer = make_counterfactual_scorer(**self._scoring_options(y))
             return scorer(self, X, y, sample_weight=sample_weight, groups=groups)
         if not self._saw_feedback:
             return super().score(X, y, sample_weight=sample_weight)  # type: ignore[misc]
@@ -73,6 +73,9 @@ class LogMixin:
             "If y holds true labels, as for a pipeline with a BanditLogger, use a "
             'supervised scorer such as scoring="accuracy".'
         )
+
+    def _scoring_options(self, feedback: Any) -> dict[str, Any]:
+        return {}
 
     def _note_feedback(self, y: Any, kind: type[Feedback] = Feedback) -> None:
         self._saw_feedback = isinstance(y, Feedback)

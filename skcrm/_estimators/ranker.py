@@ -23,7 +23,7 @@ from skcrm._learners.ranking.scorer import Scorer
 from skcrm._optim.problem import Problem
 from skcrm._spaces import ActionSpace
 from skcrm._spaces.policy import as_policy
-from skcrm._spaces.ranking.assumptions import as_logger
+from skcrm._spaces.ranking.assumptions import as_logger, plainest_assumption
 from skcrm._spaces.ranking.slates import Slates
 
 
@@ -37,6 +37,9 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
     It fits a loss model that is additive over the slots, and every counterfactual
     objective that the log's columns allow. The one whose lists do best on held-out
     rows is kept.
+
+    `score` weighs whole slates, which is noisy, unless the log has only marginals. In a
+    search, prefer ``make_counterfactual_scorer(assume=...)``.
 
     Parameters
     ----------
@@ -98,7 +101,6 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
 
     # Pickles name the public path, so that they outlive a move of this file.
     __module__ = "skcrm"
-    _feedback_class = RankingFeedback
 
     def __init__(
         self,
@@ -244,6 +246,10 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
         if available is not None:
             policy = policy.explore_within(available, 0.0)
         return policy.explore(epsilon).marginals_of(check_slates(slates))
+
+    def _scoring_options(self, feedback: Any) -> dict[str, Any]:
+        is_slates = isinstance(feedback, RankingFeedback)
+        return {"assume": plainest_assumption(feedback)} if is_slates else {}
 
     def _read_scores(self, read: Callable[[ActionSpace, Array], Any], X: Any) -> Any:
         check_is_fitted(self)

@@ -145,6 +145,10 @@ class ActionSpace(ABC):
         """Return the space of some rows of the log, and the index of their entries."""
         return self, rows
 
+    def tallies(self, feedback: Any, mass: Array) -> list[Any]:
+        """Return a `Tally` for each way to count the log. The first is reported on."""
+        raise ValueError(f"check_log cannot test a {type(feedback).__name__}.")
+
     def describe_leak(self, actions: Array) -> str | None:
         """Return how the contexts give the logged actions away, if they plainly do."""
         return None

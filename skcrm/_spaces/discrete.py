@@ -38,6 +38,15 @@ class ActionCounts(NamedTuple):
     counts: dict[Any, int]
 
 
+class Tally(NamedTuple):
+    """Choices that the logger made, by which `check_log` tests its propensities."""
+
+    #: The row of the log in which each choice was made.
+    rows: Array | slice
+    propensities: Array
+    actions: ActionCounts
+
+
 class DiscreteSpace(ActionSpace):
     """The distributions ``h(a|x) ∝ exp(Σ indicators(a) · scores(x))``.
 
@@ -87,6 +96,10 @@ class DiscreteSpace(ActionSpace):
     @abstractmethod
     def count_actions(self, actions: Array, mass: Array) -> ActionCounts:
         """Tabulate the logged actions."""
+
+    def tallies(self, feedback: Any, mass: Array) -> list[Tally]:
+        actions = self.count_actions(feedback.actions, mass)
+        return [Tally(slice(None), feedback.propensities, actions)]
 
     @abstractmethod
     def tabulate(

@@ -17,6 +17,8 @@ class Caveat(NamedTuple):
     settings: Mapping[str, float] = {}
     #: The options of a second reading, under which a verdict has to hold too.
     stricter: Mapping[str, Any] = {}
+    #: Whether the rows' losses may rightly lie outside the range of the logged ones.
+    rescales_losses: bool = False
 
 
 class Weighed(NamedTuple):
@@ -35,6 +37,10 @@ class Reading:
     A kind of action that needs an assumption or a kernel gives a subclass from its
     space's `reading`. That is settled once for the whole log, and applied by blocks.
     """
+
+    def self_normalised(self, repeats: Array | None) -> "Reading":
+        """Return a block's reading for a risk that divides by the total weight."""
+        return self
 
     def weigh(
         self,

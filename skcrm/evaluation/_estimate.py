@@ -9,7 +9,7 @@ from skcrm._data.blocks import Blocks
 from skcrm._risks import SNIPS, Risk, make_risk
 from skcrm._risks.summary import NoOverlapError, no_overlap_message, summarise
 from skcrm.evaluation._doubts import alarms, misreadings, warn
-from skcrm.evaluation._evidence import Evidence
+from skcrm.evaluation._evidence import Evidence, caveat_of
 from skcrm.evaluation._intervals.rule import IntervalRule
 from skcrm.evaluation._risk_estimate import RiskEstimate, describe
 from skcrm.evaluation._weighing import weigh
@@ -102,9 +102,14 @@ def estimate_risk(
         such as a suppression list. Otherwise the interval allows for any loss where
         the policy departs from those.
     assume : {"cascade", "position", "additive"}, default=None
-        For a `RankingFeedback`: what the loss is taken to depend on.
-    logger : fitted model, default=None
-        For ``assume="additive"``: the policy that drew the slates.
+        For a `RankingFeedback`: what the loss is taken to depend on. None weighs whole
+        slates, and needs propensities. ``"cascade"`` weighs each slot by the slots down
+        to it, and needs losses and propensities by slot. ``"position"`` weighs it by
+        its marginal, and needs losses and marginals by slot. ``"additive"`` is the
+        pseudo-inverse estimator, and needs `logger`.
+    logger : fitted model or array-like, default=None
+        For ``assume="additive"``: the policy that drew the slates, or its table of
+        the first slot's probabilities. The log's propensities tell its `epsilon`.
     bandwidth : float or "auto", default="auto"
         For a `ContinuousFeedback`, on which a deterministic policy is judged as
         smoothed by a normal kernel: that kernel's standard deviation, in the action's
@@ -147,6 +152,7 @@ def estimate_risk(
         feedback,
         greedy=(greedy,),
         needs_model=estimator.needs_model,
+        self_normalised=estimator.self_normalised,
         loss_model=loss_model,
         sample_weight=sample_weight,
         groups=groups,
@@ -169,7 +175,8 @@ def judge(
     """Gather the evidence on a policy, or raise if the log has none."""
     summary = summarise(blocks)
     if not summary.has_overlap:
-        raise NoOverlapError(no_overlap_message(summary, name))
+        message, caveat = no_overlap_message(summary, name), caveat_of(blocks)
+        raise NoOverlapError(f"{message} {caveat.note}" if caveat else message)
     # The logger's own risk is the mean loss, which needs no model and no threshold.
     method = SNIPS() if policy is None else method
     return Evidence.gather(blocks, summary, method, loss_range)

@@ -35,6 +35,8 @@ class Evidence:
         """Settle the method's threshold and add up its terms."""
         low, high = summary.min_loss, summary.max_loss
         if loss_range is not None:
+            if (caveat := caveat_of(blocks)) and caveat.rescales_losses:
+                loss_range = min(low, loss_range[0]), max(high, loss_range[1])
             if low < loss_range[0] or high > loss_range[1]:
                 raise ValueError(
                     f"The logged losses run from {low:g} to {high:g}, outside "
@@ -53,7 +55,7 @@ class Evidence:
     @cached_property
     def caveat(self) -> Caveat | None:
         """What a result must say about the way in which the rows were weighed."""
-        return self.blocks.reduce(lambda rows: [rows.caveat])[0]
+        return caveat_of(self.blocks)
 
     def completed(self, loss: float, baseline_loss: float) -> "Evidence":
         """Return the evidence, were this the loss of the policy's unsupported share."""
@@ -127,3 +129,8 @@ class Evidence:
 
         counts, row_weights = self.blocks.reduce(by_half)
         return np.where(counts >= ENOUGH_ROWS, row_weights.high, largest).tolist()
+
+
+def caveat_of(blocks: Blocks) -> Caveat | None:
+    """Return the caveat, which all blocks share."""
+    return blocks.reduce(lambda rows: [rows.caveat])[0]

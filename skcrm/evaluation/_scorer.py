@@ -85,6 +85,7 @@ class CounterfactualScorer:
             feedback,
             greedy=(self.greedy,),
             needs_model=method.needs_model,
+            self_normalised=method.self_normalised,
             loss_model=self.loss_model,
             sample_weight=sample_weight,
             groups=groups,

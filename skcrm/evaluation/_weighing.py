@@ -35,6 +35,7 @@ def weigh(
     *,
     greedy: tuple[bool, ...],
     needs_model: bool = False,
+    self_normalised: bool = False,
     loss_model: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
@@ -88,6 +89,7 @@ def weigh(
         # Without their own rows, which come with each block.
         {name: policy and policy.on_block(None, 0) for name, policy in checked.items()},
         reading,
+        self_normalised,
         needs_model,
         loss_model if is_fitted_here else None,
         list(loss_model.columns) if is_frame else None,
@@ -127,6 +129,7 @@ class _Weigher:
 
     policies: dict[str, Policy | None]
     reading: Reading
+    self_normalised: bool
     needs_model: bool
     regressor: Any
     #: The column names of a table of modelled losses.
@@ -186,7 +189,10 @@ class _Weigher:
         is_by_row = table is not None and table.ndim == 1
         if self.needs_model and not is_by_row:
             modelled = self._model(distribution.space, feedback, columns, models)
-        found = self.reading.weigh(distribution, feedback, modelled, logger)
+        reading = self.reading
+        if self.self_normalised:
+            reading = reading.self_normalised(columns["sample_weight"])
+        found = reading.weigh(distribution, feedback, modelled, logger)
         _refuse_absurd(found.weights, first_row)
         rows = WeightedRows(row_weight=feedback.row_weight, **found._asdict())
         if is_by_row:

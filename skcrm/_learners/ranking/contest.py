@@ -72,7 +72,9 @@ def learn_ranker(
     def held_out(entrant: Entrant, coefs: list[Array]) -> list[WeightedRows]:
         moves = held_out_scores(log, [coef[:-1, 0] for coef in coefs], splits)
         policy = PlackettLuce(space, entrant.own * start + moves, is_greedy=True)
-        return [_weigh(problem, weights, blend, policy).take(held_out_rows(splits))]
+        found = weights.weigh(policy, blend.losses)._asdict()
+        rows = WeightedRows(row_weight=log.row_weight, repeats=log.repeats, **found)
+        return [rows.take(held_out_rows(splits))]
 
     standings = judge_policies(map(held_out, entrants, fits))
     bounds = [each.risk + _LEAST_LEAD * each.std_error for each in standings]
@@ -122,13 +124,3 @@ def _entrants(
     if feedback.row_propensities is not None:
         entrants.append(objectives.whole_slates(problem, weights, copy))
     return entrants
-
-
-def _weigh(
-    problem: Problem, weights: SlateWeights, blend: Blend, policy: PlackettLuce
-) -> WeightedRows:
-    log, by_slot = problem.whole, weights.weights(policy)
-    means, losses = weights.pool(by_slot, weights.residuals(None))
-    residuals = weights.pool(by_slot, weights.residuals(blend.losses))[1]
-    expected = policy.expect(blend.losses)
-    return WeightedRows(means, losses, log.row_weight, log.repeats, expected, residuals)

@@ -1,22 +1,27 @@
 """The importance weights of logged slates, under each assumption about the loss."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._base.wording import advice, argument
+from skcrm._base.wording import advice
 from skcrm._data import RankingFeedback
 from skcrm._spaces.ranking.pseudo_inverse import pseudo_inverse_table
-from skcrm._spaces.ranking.slates import PlackettLuce, SlateLosses, Slates
+from skcrm._spaces.reading import Caveat, Reading, Weighed
+
+if TYPE_CHECKING:
+    from skcrm._spaces.ranking.slates import PlackettLuce, SlateLosses, Slates
 
 #: What each value of `assume` takes for granted.
 ASSUMPTIONS = {
-    None: "Whole slates are weighed, with no assumption about their loss.",
-    "cascade": "A slot's loss is assumed to depend only on the slots down to it.",
-    "position": "A slot's loss is assumed to depend only on its own candidate.",
-    "additive": "A slate's loss is assumed to add up over its candidates and slots.",
+    "cascade": "a slot's loss depends only on the slots down to it",
+    "position": "a slot's loss depends only on its own candidate",
+    "additive": "a slate's loss adds up over its candidates in their slots",
 }
 # Rounded propensities differ from their logger's by less than this, on average.
 _LOGGER_TOLERANCE = 0.05
@@ -51,14 +56,64 @@ def check_assumption(
 ) -> None:
     """Refuse an assumption that the log's columns cannot serve."""
     if missing := missing_for(assume, feedback, has_logger):
-        served = [
-            argument("assume", f'"{other}"') if other else "no assumption"
-            for other in ASSUMPTIONS
-            if not missing_for(other, feedback, has_logger)
-        ]
-        name = argument("assume", f'"{assume}"') if assume else "Weighing whole slates"
-        remedy = f"This log serves {' or '.join(served)}." if served else "Log them."
+        served = _served(feedback, has_logger)
+        remedy = f"This log serves {served}." if served else "Add that to the log."
+        name = _named(assume) if assume else "Weighing whole slates"
         raise ValueError(f"{name} needs {' and '.join(missing)}. {remedy}")
+
+
+def plainest_assumption(feedback: RankingFeedback) -> str | None:
+    """Return None, unless the log can only be weighed by its marginals."""
+    return "position" if missing_for(None, feedback, has_logger=False) else None
+
+
+def _served(feedback: RankingFeedback, has_logger: bool) -> str:
+    served = (a for a in ASSUMPTIONS if not missing_for(a, feedback, has_logger))
+    return " or ".join(map(_named, served))
+
+
+def _named(assume: str) -> str:
+    return advice(python=f'assume="{assume}"', command=f"--assume {assume}")
+
+
+@dataclass
+class SlateReading(Reading):
+    """Weighs a log of slates under the user's `assume`."""
+
+    assume: str | None
+    #: How often each row counts, if each slot's weights are to be normalised.
+    repeats: Array | float | None = None
+
+    def self_normalised(self, repeats: Array | None) -> SlateReading:
+        return replace(self, repeats=1.0 if repeats is None else repeats)
+
+    def weigh(
+        self, policy: Any, feedback: Any, modelled: Any = None, logger: Any = None
+    ) -> Weighed:
+        check_assumption(self.assume, feedback, logger is not None)
+        caveat = self._caveat(feedback, logger is not None)
+        if policy.space is None:
+            if self.assume is not None:
+                raise ValueError(
+                    "A vector holds only the probabilities of whole slates, but "
+                    f"{_named(self.assume)} needs those of the slots. Pass the ranker, "
+                    "or its lists as a FixedPolicy."
+                )
+            weights = policy.prob(feedback.slates) / feedback.row_propensities
+            return Weighed(weights, feedback.row_losses, None, None, caveat)
+        logger = as_logger(logger, feedback) if self.assume == "additive" else None
+        weighing = SlateWeights(policy.space, feedback, self.assume, logger)
+        return weighing.weigh(policy, modelled, self.repeats)._replace(caveat=caveat)
+
+    def _caveat(self, feedback: RankingFeedback, has_logger: bool) -> Caveat:
+        if self.assume is None:
+            note = "Whole slates are weighed, with no assumption about their loss."
+            if served := _served(feedback, has_logger):
+                note += f" If it is justified, {served} lets more rows count."
+            return Caveat(note)
+        condition = ASSUMPTIONS[self.assume]
+        note = f"With {_named(self.assume)}, the result holds if {condition}."
+        return Caveat(note, rescales_losses=self.assume != "additive")
 
 
 class SlateWeights:
@@ -112,14 +167,47 @@ class SlateWeights:
         is_by_slot = losses.shape == logged.shape
         return losses - (logged if is_by_slot else logged.sum(axis=1, keepdims=True))
 
-    def pool(self, weights: Array, values: Array) -> tuple[Array, Array]:
-        """Return one weight and one value per slate."""
-        totals = values.sum(axis=1)
+    def weigh(
+        self,
+        policy: PlackettLuce,
+        modelled: SlateLosses | None,
+        repeats: Array | float | None = None,
+    ) -> Weighed:
+        """Return one weight, one loss and, with a model, its parts for each slate.
+
+        With `repeats`, the self-normalised estimate is the sum of the slots' own.
+        """
+        by_slot = self.weights(policy)
+        weights, losses = self._pool(by_slot, self.residuals(None), repeats)
+        if modelled is None:
+            return Weighed(weights, losses, None, None)
+        residuals = self._pool(by_slot, self.residuals(modelled), repeats)[1]
+        return Weighed(weights, losses, policy.expect(modelled), residuals)
+
+    def _pool(
+        self, weights: Array, values: Array, repeats: Array | float | None
+    ) -> tuple[Array, Array]:
         if weights.shape[1] == 1:
-            return weights[:, 0], totals
-        means = weights.sum(axis=1) / self.space.is_filled.sum(axis=1)
-        weighted = (weights * values).sum(axis=1)
-        return means, np.divide(weighted, means, out=totals, where=means > 0)
+            return weights[:, 0], values.sum(axis=1)
+        is_filled, centres = self.space.is_filled, np.zeros(values.shape)
+        if repeats is not None:
+            # A slot whose weights happen to be large must not outweigh the others, so
+            # only the differences from each slot's own estimate are pooled.
+            row_weight = self.feedback.row_weight
+            mass = (
+                np.ones(len(values))
+                * repeats
+                * (1 if row_weight is None else row_weight)
+            )
+            known = np.where(mass @ weights > 0, weights, is_filled)
+            centres = (
+                is_filled * (mass @ (known * values)) / np.maximum(mass @ known, 1e-300)
+            )
+        means = weights.sum(axis=1) / is_filled.sum(axis=1)
+        shares = np.divide(
+            weights, means[:, None], out=np.ones(values.shape), where=means[:, None] > 0
+        )
+        return means, (centres + shares * (values - centres)).sum(axis=1)
 
 
 def as_logger(policy: PlackettLuce, feedback: RankingFeedback) -> PlackettLuce:

@@ -10,17 +10,23 @@ the logger and the logged slate. As those are exchangeable, the estimate stays u
 for all pairs of candidate and slot that the draws span.
 """
 
+from __future__ import annotations
+
 from itertools import permutations
 from math import perm
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._spaces.ranking.slates import PlackettLuce
 
-#: The most candidates times slots in a row. The time grows with the cube of that.
-MOST_PAIRS = 2000
+if TYPE_CHECKING:
+    from skcrm._spaces.ranking.slates import PlackettLuce
+
+# The most candidates times slots in a row. The time grows with the cube of that.
+_MOST_PAIRS = 2000
 _MOST_LISTED = 2000
+_LEAST_DRAWS = 1000
 _DRAWS_PER_PAIR = 10
 # Rows that share a matrix share its error, which must be small beside their own.
 _DRAWS_PER_ROW = 50
@@ -33,9 +39,9 @@ def pseudo_inverse_table(logger: PlackettLuce, codes: Array) -> Array:
     """Return each logged slate's ``Γ⁺z``, as a table of candidates by slots."""
     space, lengths = logger.space, (codes >= 0).sum(axis=1)
     sizes = space.candidates.counts * lengths
-    if sizes.max() > MOST_PAIRS:
+    if sizes.max() > _MOST_PAIRS:
         raise ValueError(
-            f"The pseudo-inverse estimator takes at most {MOST_PAIRS} candidates times "
+            f"The pseudo-inverse takes at most {_MOST_PAIRS} candidates times "
             f"slots per row, but row {sizes.argmax()} has {sizes.max()}. Log a loss "
             "and a marginal for each slot, and use assume='position'."
         )
@@ -65,7 +71,9 @@ def _solve(
         logger.space.candidates.counts[row],
     )
     scores, (n_rows, length) = logger.scores[start : start + count], codes.shape
-    n_draws = max(_DRAWS_PER_PAIR * count * length, _DRAWS_PER_ROW * n_rows, 1000)
+    n_draws = max(
+        _DRAWS_PER_PAIR * count * length, _DRAWS_PER_ROW * n_rows, _LEAST_DRAWS
+    )
     share = 0.0  # That of the logged slate in the mean.
     if logger.is_greedy:
         best = np.argsort(-scores, kind="stable")[None, :length]

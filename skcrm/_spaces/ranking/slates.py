@@ -7,15 +7,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from skcrm._base.parameters import check_option
 from skcrm._base.typing import Array
 from skcrm._data import Candidates, RankingFeedback
 from skcrm._data.checks import check_same_length, refuse
 from skcrm._data.ranking_feedback import check_slates
 from skcrm._spaces.available import check_available
 from skcrm._spaces.base import ActionSpace
+from skcrm._spaces.discrete import Tally
 from skcrm._spaces.distribution import Distribution
 from skcrm._spaces.ragged import Ragged
+from skcrm._spaces.ranking.assumptions import ASSUMPTIONS, SlateReading
 from skcrm._spaces.ranking.plackett_luce import SlotChoices, slot_marginals
+from skcrm._spaces.ranking.tallies import tally_slates
 
 
 class SlateLosses(NamedTuple):
@@ -38,31 +42,39 @@ class Slates(ActionSpace):
     feedback_class = RankingFeedback
     learner = "CRMRanker"
     has_candidates = True
+    has_named_actions = False
     n_columns = 1
 
-    def __init__(self, candidates: Ragged, is_filled: Array) -> None:
+    def __init__(
+        self, candidates: Ragged, is_filled: Array, knows_candidates: bool = True
+    ) -> None:
         self.candidates, self.is_filled = candidates, is_filled
+        #: False without contexts, where only the candidates in the slates are known.
+        self.knows_candidates = knows_candidates
         self.n_slots = is_filled.shape[1]
         self.classes = candidates.classes
 
     @classmethod
     def of(cls, X: Any, actions: Array, classes: Any = None) -> Self:
-        if not isinstance(X, Candidates):
-            raise ValueError(
-                "Slates are positions among each row's candidates, so X must be "
-                f"Candidates; got {type(X).__name__}. Pass Candidates(features, "
-                "counts), or Candidates.from_context(X, action_features)."
-            )
-        return cls(Ragged.of(X), actions >= 0)
+        if X is None:
+            return cls(_candidates_in(actions), actions >= 0, knows_candidates=False)
+        return cls(_candidates_of(X), actions >= 0)
 
     @classmethod
     def restore(cls, X: Any, classes: Array) -> Self:
         """Return the space that fills the slots `classes` as far as each row can."""
-        space = cls.of(X, classes[None])
-        return cls(space.candidates, classes < X.counts[:, None])
+        return cls(_candidates_of(X), classes < X.counts[:, None])
 
-    def check_actions(self, actions: Any) -> Array:
-        return check_slates(actions)
+    @classmethod
+    def reading(
+        cls, feedback: Any, assume: Any = None, logger: Any = None, **others: Any
+    ) -> SlateReading:
+        super().reading(feedback, **others)
+        check_option("assume", assume, (None, *ASSUMPTIONS))
+        return SlateReading(assume)
+
+    def check_actions(self, actions: Any, name: str = "actions") -> Array:
+        return check_slates(actions, name)
 
     def encode(self, actions: Array) -> Array:
         candidates, width = self.candidates, len(self.classes)
@@ -121,9 +133,15 @@ class Slates(ActionSpace):
         return PlackettLuce(self, scores[:, 0].astype(np.float64))
 
     def point_mass(self, actions: Array) -> "PlackettLuce":
-        slates = check_slates(actions, "The policy's slates")
-        space = Slates(self.candidates, slates >= 0)
-        codes, scores = space.encode(slates), np.zeros(len(self.candidates.rows))
+        slates, candidates = (
+            check_slates(actions, "The policy's slates"),
+            self.candidates,
+        )
+        if not self.knows_candidates:
+            shown = self.decode(np.where(self.is_filled, np.arange(self.n_slots), -1))
+            candidates = _candidates_in(np.hstack([shown, slates]))
+        space = Slates(candidates, slates >= 0)
+        codes, scores = space.encode(slates), np.zeros(len(candidates.rows))
         scores[space.entries(codes)[codes >= 0]] = (
             space.n_slots - np.nonzero(codes >= 0)[1]
         )
@@ -131,8 +149,12 @@ class Slates(ActionSpace):
 
     def from_table(self, table: Array, first_row: int = 0) -> "PlackettLuce":
         """Read the first slot's probabilities, which settle all the others."""
-        chances = self.candidates.from_table(table, first_row).probabilities
-        return self.distribution(np.log(np.maximum(chances, np.finfo(float).tiny)))
+        candidates = self.candidates
+        if not self.knows_candidates:
+            candidates = _candidates_in(np.indices(table.shape)[1])
+        chances = candidates.from_table(table, first_row).probabilities
+        space = Slates(candidates, self.is_filled)
+        return space.distribution(np.log(np.maximum(chances, np.finfo(float).tiny)))
 
     def log_probability_table(self, scores: Array) -> Array:
         return self.candidates.log_probability_table(scores)
@@ -150,8 +172,28 @@ class Slates(ActionSpace):
         candidates, entries = self.candidates.take(rows)
         return Slates(candidates, self.is_filled[rows]), entries
 
+    def tallies(self, feedback: RankingFeedback, mass: Array) -> list[Tally]:
+        return list(tally_slates(self, feedback, mass))
+
     def describe_fault(self, low: Array, high: Array, is_long: bool) -> str | None:
         return None  # The same position is another candidate in each row.
+
+
+def _candidates_of(X: Any) -> Ragged:
+    if not isinstance(X, Candidates):
+        raise ValueError(
+            "Slates are positions among each row's candidates, so X must be "
+            f"Candidates; got {type(X).__name__}. Pass Candidates(features, counts), "
+            "or Candidates.from_context(X, action_features)."
+        )
+    return Ragged.of(X)
+
+
+def _candidates_in(slates: Array) -> Ragged:
+    """Return the distinct positions in each row of a table that is padded with -1."""
+    ordered = np.sort(slates, axis=1)
+    is_new = np.diff(ordered, axis=1, prepend=-1) > 0
+    return Ragged(is_new.sum(axis=1), ordered[is_new], ordered.max() + 1)
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from skcrm._base.typing import Array
 from skcrm._base.wording import advice
 from skcrm._data import Feedback
 from skcrm._data.checks import check_actions, check_same_length
@@ -14,7 +15,8 @@ from skcrm._data.groups import number_groups
 from skcrm._data.indexing import count_rows
 from skcrm._risks.overlap import ENOUGH_ROWS, effective_size
 from skcrm._spaces import infer_space
-from skcrm.evaluation._audit.agreement import measure_agreement
+from skcrm._spaces.discrete import Tally
+from skcrm.evaluation._audit.agreement import Agreement, measure_agreement
 from skcrm.evaluation._audit.contradiction import find_contradiction
 from skcrm.evaluation._report import Report
 from skcrm.evaluation._weighing import check_feedback
@@ -35,7 +37,8 @@ class LogReport(Report):
     n_rows : int
         The length of the log.
     min_propensity, median_propensity, max_propensity : float
-        The propensities' range.
+        The propensities' range. For slates these figures are of the slots, if the log
+        has a probability for each.
     effective_sample_size : float
         That of a uniform policy, whose weights are proportional to ``1/p``.
     mean_loss, min_loss, max_loss : float
@@ -123,7 +126,7 @@ def check_log(
             "check_log needs the feedback in memory. Compute its Dask arrays, or a "
             "random sample of their rows, and pass X=None."
         )
-    n_rows, losses, p = len(feedback), feedback.losses, feedback.propensities
+    n_rows, losses = len(feedback), feedback.row_losses
     if X is not None:
         check_same_length(X=count_rows(X), feedback=n_rows)
     n_groups = None
@@ -139,14 +142,12 @@ def check_log(
             "classes is only for a vector of actions. Leave it out: labels and "
             "Candidates already say which actions exist."
         )
-    actions = space.count_actions(feedback.actions, mass)
-    agreement = measure_agreement(
-        actions.codes, p, mass, actions.offered, actions.is_complete, groups
-    )
-    weights = mass * (p.min() / p)
+    tallies = space.tallies(feedback, mass)
+    (rows, p, actions), (agreement, suspect) = tallies[0], _test(tallies, mass, groups)
+    weights = mass[rows] * (p.min() / p)
     effective = effective_size(weights.sum(), weights @ weights)
     n_signal = n_rows - int(np.unique(losses, return_counts=True)[1].max())
-    certain = float(np.average(p > _CERTAIN, weights=mass))
+    certain = float(np.average(p > _CERTAIN, weights=mass[rows]))
     named = actions.counts if space.has_named_actions else {}
     never = tuple(k for k, count in named.items() if count == 0)
     rarely = tuple(k for k, count in named.items() if 0 < count < _RARE_COUNT)
@@ -157,7 +158,7 @@ def check_log(
         problems["disagreement"] = found
     elif agreement.p_value < _SIGNIFICANCE:
         problems["disagreement"] = (
-            f"The action {actions.names[agreement.code]!r} was taken "
+            f"The action {suspect!r} was taken "
             f"{agreement.ratio:.3g} times as often as the propensities imply. Were "
             "rows filtered after the draw, or the propensities logged for another "
             "action? If actions are not always on offer, pass Candidates; if whole "
@@ -202,6 +203,17 @@ def check_log(
         problems=problems,
         n_groups=n_groups,
     )
+
+
+def _test(tallies: list[Tally], mass: Array, groups: Any) -> tuple[Agreement, Any]:
+    """Return the agreement over all tallies, and the action that fits worst."""
+    found = []
+    for rows, p, (names, codes, offered, is_complete, _) in tallies:
+        own = None if groups is None else groups[rows]
+        agreement = measure_agreement(codes, p, mass[rows], offered, is_complete, own)
+        found.append((agreement, names[agreement.code]))
+    worst, name = min(found, key=lambda pair: pair[0].p_value)
+    return worst._replace(p_value=min(len(found) * worst.p_value, 1.0)), name
 
 
 def _list(names: tuple[Any, ...], most: int = 8) -> str:
