@@ -2,10 +2,13 @@
 
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Seed
+from skcrm._data.candidates import features_of
+from skcrm._data.indexing import take_rows
 from skcrm._estimators import linear
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import unpack_log
@@ -35,6 +38,9 @@ class BasePOEM(LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimato
     _algorithm_class: ClassVar[type[NormPoem]] = NormPoem
     _risk_class: ClassVar[type[Risk]] = SNIPS
 
+    # For models that were saved without these parameters, or do not take them.
+    start_power, start_penalty, sharpness = 0.0, 1.0, 1.0
+
     mean_weight_: float
     effective_sample_size_: float
 
@@ -46,6 +52,9 @@ class BasePOEM(LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimato
         penalty: str | None = "l2",
         alpha: float | str = "auto",
         init: Any = "auto",
+        start_power: float = 0.0,
+        start_penalty: float = 1.0,
+        sharpness: float = 1.0,
         cauchy_scale: float = 1.0,
         fit_intercept: bool = True,
         solver: str = "lbfgs",
@@ -62,6 +71,9 @@ class BasePOEM(LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimato
         self.penalty = penalty
         self.alpha = alpha
         self.init = init
+        self.start_power = start_power
+        self.start_penalty = start_penalty
+        self.sharpness = sharpness
         self.cauchy_scale = cauchy_scale
         self.fit_intercept = fit_intercept
         self.solver = solver
@@ -105,10 +117,11 @@ class BasePOEM(LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimato
             if not self._saw_feedback:
                 linear.store_fit(self, problem, algorithm.fit_labels(problem, first))
                 return self
-            fit = algorithm.fit(algorithm.prepare(problem), first)
+            work = algorithm.prepare(problem, _frame_of(X, sample_weight))
+            fit = algorithm.fit(work, first)
             linear.store_fit(self, problem, fit)
             overlap = Overlap(self.mean_weight_, self.effective_sample_size_)
-            self._warn(describe_poor_overlap(problem, overlap, _REMEDY))
+            self._warn(describe_poor_overlap(problem, fit.coef, overlap, _REMEDY))
         return self
 
     @with_shared_docs()
@@ -143,7 +156,8 @@ class BasePOEM(LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimato
         X, y = unpack_log(X, y, losses, propensities, actions)
         with block_threads():
             problem = linear.check_chunk(self, X, y, sample_weight, classes)
-            work = algorithm.prepare(problem) if problem.has_losses else None
+            frame = _frame_of(X, sample_weight)
+            work = algorithm.prepare(problem, frame) if problem.has_losses else None
             self._note_feedback(y)
             if work is None:
                 linear.follow_labels(self, problem, algorithm)
@@ -156,6 +170,15 @@ class BasePOEM(LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimato
             if unseen.mean_weight > 1 and unseen.effective_sample_size >= ENOUGH_ROWS:
                 self._warn(describe_mean_weight(unseen.mean_weight, _REMEDY))
         return self
+
+
+def _frame_of(X: Any, sample_weight: Any) -> Any:
+    """Return the features of the rows that count, if they came as a frame."""
+    if not hasattr(features_of(X), "columns"):
+        return None
+    if sample_weight is not None and not np.all(sample_weight):
+        X = take_rows(X, np.flatnonzero(sample_weight))
+    return features_of(X)
 
 
 def algorithm_of(learner: BasePOEM) -> NormPoem:

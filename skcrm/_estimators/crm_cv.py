@@ -1,10 +1,13 @@
 """The learner that needs no settings."""
 
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import validate_data
@@ -17,28 +20,41 @@ from skcrm._base.typing import Seed
 from skcrm._data.candidates import features_of
 from skcrm._estimators.base_poem import BasePOEM, algorithm_of
 from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.dr_poem import DRPOEMClassifier
 from skcrm._estimators.inputs import check_rows, unpack_log
-from skcrm._estimators.linear import LinearMixin, store_fit, store_policy
+from skcrm._estimators.linear import LinearMixin, store_fit
 from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
 from skcrm._estimators.poem import NormPOEMClassifier
 from skcrm._estimators.policy_mixin import PolicyMixin
+from skcrm._estimators.search_grid import learners_to_try
 from skcrm._estimators.splits import make_splits
+from skcrm._learners.linear.choice import Choice, choose
 from skcrm._learners.linear.overlap import (
     describe_log_fault,
     describe_poor_overlap,
+    describe_rare_action,
     measure_overlap,
 )
 from skcrm._learners.linear.penalised import Fit
-from skcrm._learners.linear.poem import default_alpha
-from skcrm._learners.linear.search import Candidate, lay_groundwork, run_fold
+from skcrm._learners.linear.search import (
+    Fold,
+    Split,
+    is_long_log,
+    lay_groundwork,
+    run_fold,
+    stages,
+)
 from skcrm._optim.losses import LossSummary
 from skcrm._optim.problem import Problem
-from skcrm.evaluation._selection import Standing, judge_policies
 
-_TILTS = (32.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.0)
-# How many standard errors a candidate must gain on the loss model's favourite.
-_CAUTION = 0.5
+_SHOWN = {
+    "init",
+    "tilt",
+    "start_power",
+    "start_penalty",
+    "alpha",
+    "max_iter",
+    "sharpness",
+}
 _REMEDY = "Judge the policy on other rows, with compare, before you serve it."
 
 
@@ -48,17 +64,19 @@ class CRMClassifierCV(
 ):
     """Learn a policy from a log, choosing the learner and its settings on that log.
 
-    It tries DR-POEM, Norm-POEM, and a fitted copy of the logger tilted by a model of
-    the loss, each along a path of settings. It picks by a cross-validated doubly robust
-    risk, and refits the winner to all rows. The choice is made for `predict`, the most
-    likely action.
+    It tries DR-POEM, Norm-POEM, imitations of the logged actions that did well, and a
+    fitted copy of the logger tilted by a model of the loss, each along a path of
+    settings. It picks one, and its `sharpness`, by a cross-validated doubly robust
+    risk, and refits it to all rows. Unless one of them shows that it is better, it
+    keeps the copy of the logger, or gives the best single action to all.
 
     Parameters
     ----------
     cv : int, cross-validation splitter or iterable of splits, default=4
         A number of folds keeps identical contexts together, or the rows of a group if
         `fit` gets `groups`. Only a context that fills over 1% of the log, and over 20
-        rows, is spread over the folds. None means 5, as in scikit-learn.
+        rows, is spread over the folds. None means 5, as in scikit-learn. Of a long
+        log, only as many of these folds are run as the choice needs.
     n_jobs : int, default=None
         How many folds run at once, through joblib, on threads unless configured
         otherwise. The result does not depend on it.
@@ -81,7 +99,9 @@ class CRMClassifierCV(
         Loads into a DataFrame, with a row for each `learner` and `params` tried. In
         the units of the loss, `risk` is `modelled_risk` plus the `correction` from the
         held-out residuals. `std_error` is that of its difference from the first row,
-        which follows the loss model. The lowest `criterion`, `risk` plus half
+        which follows the loss model. A row is `eligible` if it is the better of
+        "logger" and "single action", or beats that by a standard error without serving
+        a barely logged action. Of those, the lowest `criterion`, `risk` plus half
         `std_error`, has `rank` 1. `mean_weight` and `effective_sample_size` describe
         the weights behind the correction. The winner's risk is optimistic, so judge it
         on other rows with :func:`skcrm.evaluation.compare`.
@@ -160,7 +180,9 @@ class CRMClassifierCV(
         validate_data(self.best_estimator_, features_of(X), skip_check_array=True)
         self.best_estimator_._saw_feedback = self._saw_feedback
         store_fit(self.best_estimator_, problem, fit)
-        store_policy(self, problem, fit.coef)
+        # Shared, as the coefficients of hashed features may fill much of the memory.
+        for name in ("coef_", "intercept_", "classes_", "action_space_"):
+            setattr(self, name, getattr(self.best_estimator_, name))
         return self
 
     def _select(self, problem: Problem, y: Any, sample_weight: Any, groups: Any) -> Fit:
@@ -172,70 +194,62 @@ class CRMClassifierCV(
         )
         with block_threads():
             work = lay_groundwork(problem, groups, seed)
-        learners = _learners_to_try(problem, seed)
-        candidates = [Candidate(path, algorithm_of(each)) for path, each in learners]
-        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
-        results = progress(
-            parallel(
-                delayed(run_fold)(work, candidates, s, groups, seed) for s in splits
-            ),
-            total=len(splits),
-            description="Cross-validating",
-            show=bool(self.verbose),
-        )
-        standings = judge_policies(zip(*results, strict=True))
-        self.cv_results_ = _tabulate(learners, standings, problem.losses)
+        is_long = is_long_log(problem)
+        learners = learners_to_try(problem, is_long, seed)
+        algorithms = [algorithm_of(each) for _, each in learners]
+        paths = np.array([path for path, _ in learners])
+        run = partial(run_fold, work, algorithms, groups=groups, seed=seed)
+        may_skip = is_long and isinstance(self.cv, Integral | None)
+        folds: list[Fold] = []
+        for stage in stages(splits) if may_skip else [splits]:
+            folds += self._run_folds(run, stage)
+            choice = choose(problem, paths, algorithms, folds)
+            if choice.is_settled:
+                break
+        learners = [learners[position] for position in choice.positions]
+        self.cv_results_ = _tabulate(learners, choice, problem.losses)
         self.best_index_ = best = int(self.cv_results_["rank"].argmin())
         self.best_params_ = self.cv_results_["params"][best]
         self.best_score_ = -float(self.cv_results_["risk"][best])
+        self.best_estimator_ = learners[best][1]
         with block_threads():
             # What held in the folds may still collapse on all rows.
-            fit = candidates[best].algorithm.fit(work, may_refit=True)
-        self.best_estimator_ = learners[best][1]
+            fit = algorithm_of(self.best_estimator_).fit(work, may_refit=True)
         if self.best_estimator_.alpha != "auto":
             self.best_estimator_.alpha = fit.attributes["alpha_"]
         return fit
 
-
-def _learners_to_try(problem: Problem, seed: int) -> list[tuple[str, BasePOEM]]:
-    """Return each with the name of its path. The first follows the loss model."""
-    alpha = default_alpha("l2", problem.space, problem.n_rows)
-    dr_poem = DRPOEMClassifier(random_state=seed)
-    tilted = clone(dr_poem).set_params(init="logger", tilt=1.0)
-    paths = [
-        ("DR-POEM", dr_poem, (10, 1, 0.1)),
-        ("DR-POEM near the logger", tilted, (3, 0.3)),
-        ("Norm-POEM", NormPOEMClassifier(), (10, 1, 0.1)),
-        ("Norm-POEM near the logger", NormPOEMClassifier(init="logger"), (3,)),
-    ]
-    return [
-        ("tilted logger", clone(tilted).set_params(tilt=tilt, max_iter=0))
-        for tilt in _TILTS
-    ] + [
-        (path, clone(learner).set_params(alpha=factor * alpha))
-        for path, learner, factors in paths
-        for factor in factors
-    ]
+    def _run_folds(
+        self, run: Callable[[Split], Fold], splits: list[Split]
+    ) -> list[Fold]:
+        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
+        results = progress(
+            parallel(delayed(run)(split) for split in splits),
+            total=len(splits),
+            description="Cross-validating",
+            show=bool(self.verbose),
+        )
+        return list(results)
 
 
 def _describe_trouble(problem: Problem, fit: Fit) -> str | None:
     # With many labels the choice is made by each label's own weight, and sound
     # winners have no overlap in the product of those.
     if problem.space.n_choices > 1:
-        return describe_log_fault(problem)
-    return describe_poor_overlap(problem, measure_overlap(problem, fit.coef), _REMEDY)
+        return describe_log_fault(problem) or describe_rare_action(problem, fit.coef)
+    overlap = measure_overlap(problem, fit.coef)
+    return describe_poor_overlap(problem, fit.coef, overlap, _REMEDY)
 
 
 def _tabulate(
-    learners: list[tuple[str, BasePOEM]], standings: list[Standing], losses: LossSummary
+    learners: list[tuple[str, BasePOEM]], choice: Choice, losses: LossSummary
 ) -> dict[str, Any]:
+    _, standings, criterion, is_eligible, _ = choice
     risk, modelled, std_error, mean_weight, effective_rows = np.transpose(standings)
-    criterion = risk + _CAUTION * std_error
-    shown = ("init", "tilt", "alpha", "max_iter")
     return {
         "learner": [path for path, _ in learners],
         "params": [
-            {k: v for k, v in learner.get_params().items() if k in shown}
+            {k: v for k, v in learner.get_params().items() if k in _SHOWN}
             for _, learner in learners
         ],
         "modelled_risk": losses.restore(modelled),
@@ -243,7 +257,8 @@ def _tabulate(
         "risk": losses.restore(risk),
         "std_error": losses.scale * std_error,
         "criterion": losses.restore(criterion),
-        "rank": rankdata(criterion, method="min"),
+        "eligible": is_eligible,
+        "rank": rankdata(criterion + ~is_eligible * (np.ptp(criterion) + 1), "min"),
         "mean_weight": mean_weight,
         "effective_sample_size": effective_rows,
     }

@@ -20,6 +20,10 @@ _PENALTY = """penalty : {"l2", "l1", "cauchy"} or None, default="l2"
         of that for the others, with q the number of labels, or 1. If an "l2" fit
         collapses onto a few rows, "auto" is raised fourfold, up to three times."""
 
+_SHARPNESS = """sharpness : float, default=1.0
+        Multiplies the fitted coefficients. Above 1, the policy draws its most likely
+        action more often; `predict` does not change."""
+
 _SOLVER = """cauchy_scale : float, default=1.0
         The `scale` of the penalty ``Σ log(1 + (θ / scale)²)``.
     fit_intercept : bool, default=True
@@ -85,6 +89,7 @@ _LOG = """X : array-like, sparse matrix, Candidates or BanditLog
 _PARTS = {
     "risk": _RISK,
     "penalty": _PENALTY,
+    "sharpness": _SHARPNESS,
     "solver": _SOLVER,
     "policy": _POLICY,
     "fit": _FIT,

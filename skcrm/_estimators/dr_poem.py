@@ -19,20 +19,24 @@ class DRPOEMClassifier(BasePOEM):
     Parameters
     ----------
     {risk}
-    loss_model : regressor or None, default=None
+    loss_model : regressor, classifier or None, default=None
         None is ridge regression with a linear effect of the context for each label or
         class, which picks its own penalty. A regressor sees the features beside the
         action's 0/1 indicators, or a candidate's features, so it must find their
         interactions itself. Multilabel actions are too many to ask it about: δ̂ is
         then its additive expansion, averaged around four actions drawn from the log.
+        A classifier takes each value of the loss for a class, as with clicks. A
+        pipeline that begins by picking columns by name gets the frame.
     {penalty}
-    init : {"auto", "logger", "zeros"}, default="auto"
+    init : {"auto", "logger", "zeros", "constant"}, default="auto"
         The start: the loss model's scores times `tilt`; those added to a fitted copy
-        of the logger; or the uniform policy.
+        of the logger; the uniform policy; or, for all rows, the one action whose mean
+        modelled loss is lowest.
     tilt : float, default=3.0
         How strongly the start follows the loss model, as the standard deviation of
         the model's part of an action's score, for each label or choice.
         `partial_fit` has Norm-POEM's start, and does not use it.
+    {sharpness}
     {solver}
 
     Attributes
@@ -59,6 +63,7 @@ class DRPOEMClassifier(BasePOEM):
         alpha: float | str = "auto",
         init: str = "auto",
         tilt: float = 3.0,
+        sharpness: float = 1.0,
         cauchy_scale: float = 1.0,
         fit_intercept: bool = True,
         solver: str = "lbfgs",
@@ -76,6 +81,7 @@ class DRPOEMClassifier(BasePOEM):
             penalty=penalty,
             alpha=alpha,
             init=init,
+            sharpness=sharpness,
             cauchy_scale=cauchy_scale,
             fit_intercept=fit_intercept,
             solver=solver,

@@ -50,11 +50,11 @@ class LinearMixin:
 
 def store_policy(estimator: Any, problem: Problem, coef: Array) -> None:
     """Set the attributes that `LinearMixin` predicts from."""
-    coef = problem.expand(coef)
+    coef = problem.expand(coef.astype(problem.dtype))
     estimator.action_space_ = problem.space.name
     estimator.classes_ = problem.space.classes
-    estimator.coef_ = coef[:-1].T.astype(problem.dtype)
-    estimator.intercept_ = coef[-1].astype(problem.dtype)
+    estimator.coef_ = coef[:-1].T
+    estimator.intercept_ = coef[-1]
 
 
 def store_fit(estimator: Any, problem: Problem, fit: Fit) -> None:
@@ -67,7 +67,14 @@ def store_fit(estimator: Any, problem: Problem, fit: Fit) -> None:
             ConvergenceWarning,
             stacklevel=3,
         )
-    for name in ("_stream", "M_", "alpha_", "mean_weight_", "effective_sample_size_"):
+    for name in (
+        "_stream",
+        "M_",
+        "alpha_",
+        "mean_weight_",
+        "effective_sample_size_",
+        "_sharpness",
+    ):
         vars(estimator).pop(name, None)
     estimator._seen = Stream.remember(problem)
     store_step(estimator, problem, fit)
@@ -143,7 +150,8 @@ def _last_coef(estimator: Any, problem: Problem, how: str) -> Array:
             f"{how} continues from the last fit, which had other features or "
             "actions. Pass the same ones, or start from a clone."
         )
-    return np.vstack([estimator.coef_.T, estimator.intercept_]).astype(np.float64)
+    coef = np.vstack([estimator.coef_.T, estimator.intercept_]).astype(np.float64)
+    return coef / getattr(estimator, "_sharpness", 1)
 
 
 def _scores(features: Matrix, coef: Array, intercept: Array) -> Array:

@@ -8,8 +8,14 @@ from skcrm._risks import IPS
 
 _INIT = """init : {"auto", "logger", "zeros"}, default="auto"
         The start. "auto" imitates the logged actions, each weighted by how far its
-        loss lies below the largest; "logger" imitates them all alike; "zeros" is the
-        uniform policy. ``penalty=None, init="zeros"`` is the paper's method."""
+        loss lies below the mean; "logger" imitates them all alike; "zeros" is the
+        uniform policy. ``penalty=None, init="zeros"`` is the paper's method.
+    start_power : float, default=0.0
+        "auto" divides its weights by this power of the propensity, from 0 to 1. With 1
+        the start does not lean toward the logger, but is the noisiest.
+    start_penalty : float, default=1.0
+        Multiplies the L2 penalty of that start. Lower it if the losses have little
+        noise. With ``max_iter=0``, the start itself is the policy."""
 
 
 @with_shared_docs(init=_INIT, tol="1e-3")
@@ -25,6 +31,7 @@ class NormPOEMClassifier(BasePOEM):
     {risk}
     {penalty}
     {init}
+    {sharpness}
     {solver}
 
     Attributes
@@ -71,6 +78,7 @@ class POEMClassifier(BasePOEM):
         With positive losses, POEM learns to avoid every logged action.
     {penalty}
     {init}
+    {sharpness}
     {solver}
 
     Attributes
@@ -97,6 +105,9 @@ class POEMClassifier(BasePOEM):
         penalty: str | None = "l2",
         alpha: float | str = "auto",
         init: str = "auto",
+        start_power: float = 0.0,
+        start_penalty: float = 1.0,
+        sharpness: float = 1.0,
         cauchy_scale: float = 1.0,
         fit_intercept: bool = True,
         solver: str = "lbfgs",
@@ -114,6 +125,9 @@ class POEMClassifier(BasePOEM):
             penalty=penalty,
             alpha=alpha,
             init=init,
+            start_power=start_power,
+            start_penalty=start_penalty,
+            sharpness=sharpness,
             cauchy_scale=cauchy_scale,
             fit_intercept=fit_intercept,
             solver=solver,

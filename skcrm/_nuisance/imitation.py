@@ -18,7 +18,7 @@ from skcrm._optim.terms.likelihood import Likelihood
 from skcrm._risks.overlap import effective_size
 from skcrm._spaces import ActionSpace
 
-_LOGGER_STRENGTHS = (300, 30, 3, 0.3)
+_LOGGER_STRENGTHS = (100, 10, 1, 0.1, 0.01)
 
 
 def start_penalty(space: ActionSpace, effective_rows: float) -> float:
@@ -27,17 +27,16 @@ def start_penalty(space: ActionSpace, effective_rows: float) -> float:
     A policy's weights are products over its choices, so with many labels a little
     overfitting in each makes them explode. The penalty grows to match.
     """
-    return 0.1 * (space.n_choices + 1) / effective_rows
+    return (0.2 + 0.5 * (space.n_choices - 1)) / effective_rows
 
 
-def by_gain(rows: Blocks, losses: LossSummary) -> Blocks:
-    """Return the rows, weighted by how far each loss lies below the largest.
+def by_gain(rows: Blocks, losses: LossSummary, power: float, n_rows: float) -> Blocks:
+    """Return the rows, weighted by their gain over a power of their propensity.
 
-    If all losses are equal, so are the weights.
+    The gain is how far the loss lies below the mean, or 1 if all losses are equal. A
+    propensity counts as at least ``1 / n_rows``.
     """
-    if losses.low == losses.high:
-        return rows
-    return reweight(rows, partial(_gains, losses.high, losses.mean_gain))
+    return reweight(rows, partial(_gains, losses, power, -np.log(n_rows)))
 
 
 def reweight(rows: Blocks, weights_of: Callable[[Block], Array]) -> Blocks:
@@ -60,14 +59,10 @@ def imitate(
 ) -> Array:
     """Return the policy that makes the actions of the weighted `rows` likeliest."""
     mass, effective_rows = mass_and_effective_rows(rows)
+    problem = problem.in_spreads()
     penalty = L2(strength * start_penalty(problem.space, effective_rows), problem.units)
     start = problem.zeros() if start is None else start
     return problem.minimise(Likelihood(mass), rows, penalty, start, method).coef
-
-
-def imitate_gains(problem: Problem, method: Method) -> Array:
-    """Return the policy that imitates the logged actions as far as they did well."""
-    return imitate(problem, by_gain(problem.rows, problem.losses), method)
 
 
 def copy_logger(problem: Problem, method: Method) -> Array:
@@ -116,8 +111,11 @@ def _log_error(coef: Array, block: Block) -> float:
     return block.mass @ (log_likelihoods - block.log_propensities) ** 2
 
 
-def _gains(high: float, mean_gain: float, block: Block) -> Array:
-    return (high - block.losses) / mean_gain
+def _gains(losses: LossSummary, power: float, least: float, block: Block) -> Array:
+    gains = np.maximum(-losses.standardise(block.losses), losses.low == losses.high)
+    if not power:
+        return gains
+    return gains * np.exp(-power * np.maximum(block.log_propensities, least))
 
 
 def _reweight(weights_of: Callable[[Block], Array], block: Block) -> Block:

@@ -1,5 +1,6 @@
 """The units of the coefficients, and the shape of the features' cloud."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -66,27 +67,55 @@ class Geometry:
         return np.where(fit_intercept & (self.density > 0.5), self.centre, 0)
 
     @cached_property
+    def in_spreads(self) -> "Geometry":
+        """The same geometry, with each column's spread as its unit.
+
+        The spread is ``2·mean(d²) / mean(|d|)``, with d the distance from the centre.
+        That is the range of a column with two values, however rare one is, but only
+        2.5 standard deviations of a normal column, whose tails make most of its range.
+        """
+        distances, squares = self._deviations
+        is_known = self.varies & (distances > 0) & (squares > 0)
+        _ = self._covariance  # Computed once, for both.
+        other = copy.copy(self)
+        vars(other).pop("axes", None)
+        other.units = np.divide(
+            2 * squares, distances, self.units.copy(), where=is_known
+        )
+        return other
+
+    @property
     def variances(self) -> Array:
         """The mean square of each centred column, in `units`."""
-        squares, mass = self._reduce_bulk(partial(_squares, self.centre))
-        return np.maximum(squares / mass, 0) / self.units**2
+        return self._deviations[1] / self.units**2
+
+    @cached_property
+    def _deviations(self) -> Array:
+        sums, mass = self._reduce_bulk(partial(_deviation_sums, self.centre))
+        return np.maximum(sums / mass, 0)
 
     @cached_property
     def axes(self) -> tuple[Array, Array] | None:
         """The variances along the varying columns' principal axes, and those axes."""
+        units = self.units[self.varies]
+        widths = (self.high - self.low)[self.varies] / units
+        if self._covariance is None or widths.max() > _MOST_UNEVEN * widths.min():
+            return None
+        variances, axes = np.linalg.eigh(self._covariance / np.outer(units, units))
+        return np.maximum(variances, 1e-14 * variances[-1]), axes
+
+    @cached_property
+    def _covariance(self) -> Array | None:
         columns = np.flatnonzero(self.varies)
         if not 0 < len(columns) <= _MOST_WHITENED:
             return None
-        spans, units = (self.high - self.low)[columns], self.units[columns]
-        if (spans / units).max() > _MOST_UNEVEN * (spans / units).min():
-            return None
+        spans = (self.high - self.low)[columns]
         # Beyond these spans, float32's squares would overflow or vanish.
         dtype = np.float32 if 1e-9 < spans.min() <= spans.max() < 1e9 else np.float64
         products, mass = self._reduce_bulk(
             partial(_products, self.centre, columns, dtype)
         )
-        variances, axes = np.linalg.eigh(products / mass / np.outer(units, units))
-        return np.maximum(variances, 1e-14 * variances[-1]), axes
+        return products / mass
 
 
 def _on_clipped(
@@ -104,13 +133,20 @@ def _clip(low: Array, high: Array, block: Block) -> Block:
     return replace(block, features=X)
 
 
-def _squares(centre: Array, block: Block) -> tuple[Array, float]:
+def _deviation_sums(centre: Array, block: Block) -> tuple[Array, float]:
+    """Add up each column's distances from its centre, and their squares."""
     X, mass = block.features, block.entry_mass
     if not block.is_sparse:
-        return mass @ (X - centre) ** 2, mass.sum()
-    weighted = np.repeat(mass, np.diff(X.indptr)) * X.data
-    squares = np.bincount(X.indices, weighted * X.data, X.shape[1])
-    return squares - 2 * centre * (mass @ X) + centre**2 * mass.sum(), mass.sum()
+        distances = X - centre
+        first = mass @ np.abs(distances, out=distances)
+        return np.array([first, mass @ np.square(distances, out=distances)]), mass.sum()
+    weights = np.repeat(mass, np.diff(X.indptr))
+    distances = np.abs(X.data - centre[X.indices])
+    filled, *stored = (
+        np.bincount(X.indices, weights * distances**k, X.shape[1]) for k in range(3)
+    )
+    of_zeros = (mass.sum() - filled) * np.array([np.abs(centre), centre**2])
+    return stored + of_zeros, mass.sum()
 
 
 def _products(

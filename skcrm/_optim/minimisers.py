@@ -1,7 +1,7 @@
 """The two ways to minimise an objective plus a penalty."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,10 +28,6 @@ class _Limits:
     max_iter: int = 200
     tol: float = 1e-3
     verbose: int = 0
-
-    def for_start(self) -> Self:
-        """Return the method with fixed limits, as a start is part of the objective."""
-        return replace(self, **vars(_Limits()))
 
 
 @dataclass(frozen=True)

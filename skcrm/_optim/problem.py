@@ -56,7 +56,17 @@ class Problem:
         self.fit_intercept = fit_intercept and not space.has_candidates
         centred = fit_intercept or space.has_candidates
         self.geometry = Geometry(rows, self.dtype, centred=centred, scaled=scaled)
-        self.units = self.geometry.units[:, None]
+
+    @property
+    def units(self) -> Array:
+        """The size in which each column's coefficients are penalised."""
+        return self.geometry.units[:, None]
+
+    def in_spreads(self) -> "Problem":
+        """Return the same problem, with each column's spread as its unit."""
+        other = copy.copy(self)
+        other.geometry = self.geometry.in_spreads
+        return other
 
     @cached_property
     def losses(self) -> LossSummary:
@@ -96,7 +106,7 @@ class Problem:
         """Return `coef` with a row for every column of X."""
         if len(self.columns) == self.n_features:
             return coef
-        full = np.zeros((self.n_features + 1, coef.shape[1]))
+        full = np.zeros((self.n_features + 1, coef.shape[1]), coef.dtype)
         full[np.append(self.columns, -1)] = coef
         return full
 

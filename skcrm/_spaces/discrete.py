@@ -144,6 +144,11 @@ class DiscreteSpace(ActionSpace):
         mean = self.row_sums(probabilities * values)
         return probabilities * (values - self.per_entry(mean))
 
+    def tally(self, codes: Array, repeats: Array | None) -> Array:
+        """Count how often each of `classes` is chosen, if it means one fixed thing."""
+        table = self.to_table(self.indicators(codes), 0)
+        return table.sum(axis=0) if repeats is None else repeats @ table
+
     def scores_of(self, probabilities: Array) -> Array:
         """Return scores that give these probabilities."""
         return np.log(probabilities)

@@ -170,6 +170,9 @@ class Ragged(DiscreteSpace):
             "ties by position picks it far too often. Shuffle each row's candidates."
         )
 
+    def tally(self, codes: Array, repeats: Array | None) -> Array:
+        return np.zeros(0)
+
     def describe_fault(self, low: Array, high: Array, is_long: bool) -> str | None:
         return None  # The same position is another candidate in each row.
 

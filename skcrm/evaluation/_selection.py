@@ -1,6 +1,6 @@
 """Choosing among policies of any kind by their doubly robust risk on held-out rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -70,10 +70,11 @@ def judge_policies(policies: Iterable[Iterable[WeightedRows]]) -> list[Standing]
 
     Any kind of action will do, so long as the rows have `expected` and `residuals`.
     """
-    pooled = [WeightedRows.concatenate(list(folds)) for folds in policies]
-    risk, direct, first = DoublyRobust(), Direct(), _clipped(pooled[0])
-    standings = []
-    for rows in map(_clipped, pooled):
+    risk, direct = DoublyRobust(), Direct()
+    standings, first = [], None
+    for folds in policies:
+        rows = _clipped(WeightedRows.concatenate(list(folds)))
+        first = rows if first is None else first
         summary = summarise(LocalBlocks(rows))
         pair = joint_moments(risk, risk, replace(rows, baseline=first))
         standings.append(
@@ -86,6 +87,30 @@ def judge_policies(policies: Iterable[Iterable[WeightedRows]]) -> list[Standing]
             )
         )
     return standings
+
+
+def screen_policies(policies: Sequence[Iterable[WeightedRows]], safe: Array) -> Array:
+    """Apply the one-standard-error rule, given each policy's rows from every fold.
+
+    `safe` are the positions of the policies to fall back on, such as the logger and
+    the best single action. Return a mask of the best of those, and of the policies
+    that beat it by more than the standard error of the difference.
+    """
+    # The logged policy's risk is known best, so the safe ones are measured against it.
+    logged = [
+        replace(rows, weights=np.zeros(len(rows)), expected=rows.losses)
+        for rows in policies[0]
+    ]
+    _, *bounds = _upper_bounds([logged, *(policies[index] for index in safe)])
+    fallback = safe[np.argmin(bounds)]
+    limit, *bounds = _upper_bounds([policies[fallback], *policies])
+    is_eligible = np.array(bounds) < limit
+    is_eligible[fallback] = True
+    return is_eligible
+
+
+def _upper_bounds(policies: Iterable[Iterable[WeightedRows]]) -> list[float]:
+    return [each.risk + each.std_error for each in judge_policies(policies)]
 
 
 def _clipped(rows: WeightedRows) -> WeightedRows:

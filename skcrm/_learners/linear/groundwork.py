@@ -9,10 +9,10 @@ from sklearn.utils import check_random_state
 
 from skcrm._base.typing import Array, Seed
 from skcrm._data.blocks import LocalBlocks
-from skcrm._nuisance.imitation import copy_logger, imitate, imitate_gains
+from skcrm._nuisance.imitation import by_gain, copy_logger, imitate
 from skcrm._nuisance.loss_model import RegressorModel, cross_fitting_folds
 from skcrm._nuisance.ridge import Ridge, cross_fit_ridge
-from skcrm._optim.minimisers import FullBatch, Method
+from skcrm._optim.minimisers import FullBatch
 from skcrm._optim.problem import Problem
 from skcrm._optim.products import linear_scores
 from skcrm._spaces import LossTable
@@ -22,25 +22,40 @@ from skcrm._spaces import LossTable
 class Groundwork:
     """A problem with a copy of its logger and a model of its loss, made on demand.
 
+    They are part of the objective, so a learner's solver has no say in them.
     Assign `logger` or `ridge` to use one that was fitted elsewhere.
     """
 
     problem: Problem
-    #: Fits the imitations.
-    method: Method = field(default_factory=FullBatch)
     #: A user's model of the loss, in place of the ridge.
     regressor: Any = None
     random_state: Seed = None
+    #: The features as the user gave them, for a regressor that picks columns by name.
+    frame: Any = None
+    _imitations: dict[tuple[float, float], Array] = field(default_factory=dict)
 
     @cached_property
     def logger(self) -> Array:
         """The coefficients of a linear copy of the logger."""
-        return copy_logger(self.problem, self.method)
+        return copy_logger(self.problem, FullBatch())
 
-    @cached_property
-    def imitation(self) -> Array:
-        """The policy that imitates the logged actions as far as they did well."""
-        return imitate_gains(self.problem, self.method)
+    def imitation(self, power: float, strength: float) -> Array:
+        """Return the policy that imitates the logged actions as far as they did well.
+
+        The fit begins at the one whose settings are nearest, if there is one.
+        """
+        problem, fitted = self.problem, self._imitations
+        if (power, strength) not in fitted:
+            nearest = min(
+                fitted,
+                key=lambda old: (abs(np.log(old[1] / strength)), abs(old[0] - power)),
+                default=(power, strength),
+            )
+            rows = by_gain(problem.rows, problem.losses, power, problem.n_rows)
+            fitted[power, strength] = imitate(
+                problem, rows, FullBatch(), strength, fitted.get(nearest)
+            )
+        return fitted[power, strength]
 
     @cached_property
     def ridge(self) -> Ridge:
@@ -63,7 +78,8 @@ class Groundwork:
         rng, losses = check_random_state(self.random_state), self.problem.losses
         whole = self.problem.with_all_columns()
         folds = cross_fitting_folds(whole, None, rng)
-        baseline, effects = RegressorModel(self.regressor, rng).cross_fit(whole, folds)
+        model = RegressorModel(self.regressor, rng, self.frame)
+        baseline, effects = model.cross_fit(whole, folds)
         return LossTable(losses.standardise(baseline), effects / losses.scale)
 
     @cached_property
@@ -74,6 +90,20 @@ class Groundwork:
         whole = self.problem.whole
         best = replace(whole, codes=whole.space.mode(-self.loss_table.effects))
         return self._normalised(imitate(self.problem, LocalBlocks(best), FullBatch()))
+
+    @property
+    def best_action(self) -> Array:
+        """Intercepts of 1 for the action of lowest mean modelled loss, else −1."""
+        problem, coef = self.problem, self.problem.zeros()
+        if not problem.fit_intercept:
+            raise ValueError(
+                "init='constant' needs an intercept for each action. Use another init "
+                "with Candidates or fit_intercept=False."
+            )
+        totals = problem.whole.mass[None] @ self.loss_table.effects
+        space = problem.whole.space
+        coef[-1:] = np.where(space.indicators(space.mode(-totals)), 1, -1)
+        return coef
 
     def _normalised(self, coef: Array) -> Array:
         """Scale scores to variance 1 for each choice, under uniformly drawn actions."""

@@ -16,6 +16,9 @@ from skcrm._risks import SNIPS
 from skcrm._risks.overlap import COLLAPSED_ROWS, ENOUGH_ROWS, effective_size
 
 _MOST_MEAN_WEIGHT = 3
+# An action is barely known below this many rows, and served widely at this many times
+# as many.
+_HANDFUL = 10
 
 
 class Overlap(NamedTuple):
@@ -23,6 +26,10 @@ class Overlap(NamedTuple):
 
     mean_weight: float
     effective_sample_size: float
+
+    def attributes(self) -> dict[str, float]:
+        """Return the fields by the names that a fitted estimator gives them."""
+        return {f"{name}_": value for name, value in self._asdict().items()}
 
 
 def measure_overlap(problem: Problem, coef: Array) -> Overlap:
@@ -67,8 +74,41 @@ def describe_log_fault(problem: Problem) -> str | None:
     return problem.space.describe_fault(ends.low, ends.high, is_long)
 
 
+def count_logged(problem: Problem) -> Array:
+    """Return how many rows the log has of each action."""
+    return problem.rows.reduce(_logged_counts)
+
+
+def count_served(coef: Array, block: Block) -> Array:
+    """Return in how many rows each action is the policy's most likely one."""
+    codes = block.space.mode(linear_scores(block, coef))
+    return block.space.tally(codes, block.repeats)
+
+
+def is_overserved(logged: Array, served: Array) -> Array:
+    """Tell which actions are served widely on the word of a handful of rows."""
+    return (logged < _HANDFUL) & (served > _HANDFUL * np.maximum(logged, 1))
+
+
+def describe_rare_action(problem: Problem, coef: Array) -> str | None:
+    """Return which barely logged action the policy serves widely, if any."""
+    logged = count_logged(problem)
+    if not (logged < _HANDFUL).any():
+        return None
+    served = problem.rows.reduce(partial(count_served, coef))
+    served = served * is_overserved(logged, served)
+    if not served[worst := served.argmax()]:
+        return None
+    name = problem.space.classes.tolist()[worst]
+    return (
+        f"The policy chooses {name!r} in {served[worst] / problem.n_rows:.0%} of the "
+        f"rows, but the log has only {logged[worst]:.0f} of it, too few to tell its "
+        "loss. Log that action more often, or leave its rows out."
+    )
+
+
 def describe_poor_overlap(
-    problem: Problem, overlap: Overlap, remedy: str
+    problem: Problem, coef: Array, overlap: Overlap, remedy: str
 ) -> str | None:
     """Return what is wrong with a fit and what to do about it, if anything is."""
     if fault := describe_log_fault(problem):
@@ -79,7 +119,8 @@ def describe_poor_overlap(
             f"The fit collapsed: its weights rest on {effective_rows:.1f} effective "
             f"rows, so the log says little about it. {remedy}"
         )
-    return describe_mean_weight(mean_weight, remedy)
+    trouble = describe_mean_weight(mean_weight, remedy)
+    return trouble or describe_rare_action(problem, coef)
 
 
 def describe_mean_weight(mean_weight: float, remedy: str) -> str | None:
@@ -100,6 +141,10 @@ def _is_collapsed(problem: Problem, overlap: Overlap, fewest: float) -> bool:
 
 def _too_few(problem: Problem, effective_rows: float, fewest: float) -> bool:
     return effective_rows < min(fewest, problem.n_rows / 4)
+
+
+def _logged_counts(block: Block) -> Array:
+    return block.space.tally(block.codes, block.repeats)
 
 
 def _profile_extremes(block: Block) -> Extremes:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import is_classifier, is_regressor
 
 from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array
@@ -17,7 +17,6 @@ from skcrm._learners.linear.stream import Stream
 from skcrm._nuisance.imitation import by_gain
 from skcrm._optim.block import Block
 from skcrm._optim.losses import LossSummary
-from skcrm._optim.minimisers import FullBatch
 from skcrm._optim.penalties import Penalty
 from skcrm._optim.problem import Problem
 from skcrm._optim.terms.counterfactual import Counterfactual
@@ -40,22 +39,32 @@ class NormPoem(Penalised):
     M: Any
     lam: float
     init: str
+    start_power: float
+    start_penalty: float
+    sharpness: float
+
+    inits: ClassVar = ["auto", "zeros", "logger"]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("M", self.M, 0, brackets="(]", options=["auto"])
         check_number("lam", self.lam, 0)
-        check_option("init", self.init, ["auto", "zeros", "logger"])
+        check_option("init", self.init, self.inits)
+        check_number("start_power", self.start_power, 0, 1, brackets="[]")
+        check_number("start_penalty", self.start_penalty, 0, brackets="()")
+        check_number("sharpness", self.sharpness, 0, brackets="()")
 
-    def prepare(self, problem: Problem) -> Groundwork:
+    def prepare(self, problem: Problem, frame: Any = None) -> Groundwork:
         """Do the work that may refuse the problem, before anything is changed."""
-        return Groundwork(problem, self.method().for_start())
+        return Groundwork(problem)
 
     def start(self, work: Groundwork) -> Array:
         """Return the policy toward which an L2 penalty pulls."""
         if self.init == "zeros":
             return work.problem.zeros()
-        return work.logger if self.init == "logger" else work.imitation
+        if self.init == "logger":
+            return work.logger
+        return work.imitation(self.start_power, self.start_penalty)
 
     def risk_rows(self, work: Groundwork, losses: LossSummary) -> Blocks:
         """Return the rows with the losses that the risk is taken of."""
@@ -80,23 +89,33 @@ class NormPoem(Penalised):
                 break
             stronger = replace(self, alpha=_REFIT_FACTOR * penalty.alpha)
             penalty, first = stronger.make_penalty(0, problem.units, start), start
-        return Fit(*solution, _attributes(term, penalty, overlap))
+        fit = Fit(*solution, _attributes(term, penalty, overlap))
+        return self._sharpened(problem, fit)
 
     def follow(self, work: Groundwork, stream: Stream) -> Fit:
         """Take one pass over a chunk of a stream."""
         problem, losses = work.problem, stream.merge_losses()
-        if self.init != "zeros":
-            rows = problem.rows
-            stream.follow_start(
-                rows if self.init == "logger" else by_gain(rows, losses)
-            )
+        if self.init == "logger":
+            stream.follow_start(problem.rows, 1.0)
+        elif self.init != "zeros":
+            rows = by_gain(problem.rows, losses, self.start_power, stream.n_rows)
+            stream.follow_start(rows, self.start_penalty)
         term = self._term(stream.n_rows, stream.mass)
         penalty = self._penalty(
             problem.space, stream.n_rows, stream.units, stream.start
         )
         stream.follow_risk(term, self.risk_rows(work, losses), penalty)
         overlap = measure_overlap(problem, stream.coef)
-        return Fit(stream.coef, 1, True, _attributes(term, penalty, overlap))
+        fit = Fit(stream.coef, 1, True, _attributes(term, penalty, overlap))
+        return self._sharpened(problem, fit)
+
+    def _sharpened(self, problem: Problem, fit: Fit) -> Fit:
+        """Return the policy that is served, with its own overlap."""
+        coef, attributes = fit.coef, fit.attributes | {"_sharpness": self.sharpness}
+        if self.sharpness != 1:
+            coef = self.sharpness * coef
+            attributes |= measure_overlap(problem, coef).attributes()
+        return fit._replace(coef=coef, attributes=attributes)
 
     def _term(self, n_rows: float, mass: float) -> Counterfactual:
         M = float(np.sqrt(n_rows) if self.M == "auto" else self.M)
@@ -132,25 +151,31 @@ class DrPoem(NormPoem):
     loss_model: Any
     tilt: float
 
+    inits: ClassVar = [*NormPoem.inits, "constant"]
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("tilt", self.tilt, 0)
         model = self.loss_model
         if model is not None and not (
-            hasattr(model, "__sklearn_tags__") and is_regressor(model)
+            hasattr(model, "__sklearn_tags__")
+            and (is_regressor(model) or is_classifier(model))
         ):
             raise ValueError(
-                f"loss_model must be a scikit-learn regressor or None; got {model!r}."
+                "loss_model must be a scikit-learn regressor, a classifier or None; "
+                f"got {model!r}."
             )
 
-    def prepare(self, problem: Problem) -> Groundwork:
-        work = Groundwork(problem, FullBatch(), self.loss_model, self.random_state)
+    def prepare(self, problem: Problem, frame: Any = None) -> Groundwork:
+        work = Groundwork(problem, self.loss_model, self.random_state, frame)
         _ = work.loss_table
         return work
 
     def start(self, work: Groundwork) -> Array:
         if self.init == "zeros":
             return work.problem.zeros()
+        if self.init == "constant":
+            return self.tilt * work.best_action
         return self.tilt * work.preference + (
             work.logger if self.init == "logger" else 0
         )
@@ -180,12 +205,7 @@ def resolve_loss_shift(loss_shift: float | str | None, largest_loss: float) -> f
 def _attributes(
     term: Counterfactual, penalty: Penalty, overlap: Overlap
 ) -> dict[str, float]:
-    return {
-        "M_": term.M,
-        "alpha_": float(penalty.alpha),
-        "mean_weight_": overlap.mean_weight,
-        "effective_sample_size_": overlap.effective_sample_size,
-    }
+    return {"M_": term.M, "alpha_": float(penalty.alpha), **overlap.attributes()}
 
 
 def _standardise(losses: LossSummary, block: Block) -> Block:

@@ -1,13 +1,15 @@
 """Cross-validating linear learners that share their groundwork."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Array
 from skcrm._learners.linear.groundwork import Groundwork
+from skcrm._learners.linear.overlap import count_served
 from skcrm._learners.linear.poem import NormPoem
 from skcrm._nuisance.loss_model import N_FOLDS, cross_fitting_folds
 from skcrm._nuisance.ridge import cross_fit_ridge
@@ -17,16 +19,35 @@ from skcrm._risks.rows import WeightedRows
 from skcrm._spaces.discrete import Marginals
 from skcrm.evaluation._selection import HeldOut
 
-# Scores are multiplied by this: close to the most likely action, which is what
-# predict serves, but with less variance.
-_SHARPNESS = 4
+# From this many rows, and this many per coefficient, strong penalties are needless.
+_LONG_ROWS = 50_000
+_LONG_ROWS_PER_COEFFICIENT = 100
+# The held-out rows that a long log first gets, and the most that it gets.
+_HELD_OUT_ROWS = (50_000, 200_000)
+
+Split: TypeAlias = tuple[Array, Array]
 
 
-class Candidate(NamedTuple):
-    """One setting of one learner. Each on a path begins where the last ended."""
+class Fold(NamedTuple):
+    """What one split's held-out rows say of each algorithm."""
 
-    path: str
-    algorithm: NormPoem
+    rows: list[WeightedRows]
+    #: In how many of them each algorithm chooses each action.
+    served: Array
+
+
+def is_long_log(problem: Problem) -> bool:
+    """Tell whether the log is so long that fewer candidates and folds will do."""
+    n_coefficients = (len(problem.columns) + 1) * problem.space.n_columns
+    least = max(_LONG_ROWS, _LONG_ROWS_PER_COEFFICIENT * n_coefficients)
+    return len(problem.whole) >= least
+
+
+def stages(splits: list[Split]) -> list[list[Split]]:
+    """Return a long log's first splits, and those to add if they settle nothing."""
+    held_out = np.cumsum([len(test) for _, test in splits])
+    first, last = np.searchsorted(held_out, _HELD_OUT_ROWS) + 1
+    return [stage for stage in (splits[:first], splits[first:last]) if stage]
 
 
 def lay_groundwork(
@@ -49,12 +70,12 @@ def lay_groundwork(
 
 def run_fold(
     whole: Groundwork,
-    candidates: list[Candidate],
-    split: tuple[Array, Array],
+    algorithms: list[NormPoem],
+    split: Split,
     groups: Array | None,
     seed: int,
-) -> list[WeightedRows]:
-    """Fit every candidate to a split's training rows, and weigh the held-out ones."""
+) -> Fold:
+    """Fit every algorithm to a split's training rows, and weigh the held-out ones."""
     problem, (train, test) = whole.problem, split
     with block_threads():
         groups = None if groups is None else groups[train]
@@ -67,10 +88,26 @@ def run_fold(
 
         table = work.ridge.tabulate(problem.geometry.clip(log))
         held_out = HeldOut(log, table, on_test(work.logger), problem.n_rows)
-        weighed, last = [], dict[str, Array]()
-        for path, algorithm in candidates:
-            # With no iterations, a warm start would just repeat the last policy.
-            first = last.get(path) if algorithm.max_iter else None
-            last[path] = algorithm.fit(work, first).coef
-            weighed.append(held_out.weigh(on_test(_SHARPNESS * last[path])))
-    return weighed
+        rows, served = [], []
+        for coef in _fit_each(work, algorithms):
+            rows.append(held_out.weigh(on_test(coef)))
+            served.append(count_served(coef, log))
+    return Fold(rows, np.array(served))
+
+
+def _fit_each(work: Groundwork, algorithms: list[NormPoem]) -> Iterator[Array]:
+    """Yield each one's coefficients.
+
+    Neighbours that differ only in `sharpness` share a fit. If they differ in `alpha`
+    too, the second begins where the first ended.
+    """
+    last, coef = None, work.problem.zeros()
+    for algorithm in algorithms:
+        plain = replace(algorithm, sharpness=1.0)
+        if plain != last and plain.max_iter == 0:
+            coef = plain.start(work)
+        elif plain != last:
+            is_warm = last is not None and plain == replace(last, alpha=plain.alpha)
+            coef = plain.fit(work, coef if is_warm else None).coef
+        last = plain
+        yield algorithm.sharpness * coef

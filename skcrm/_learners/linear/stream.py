@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 
 from skcrm._base.typing import Array, Seed
 from skcrm._data.blocks import Blocks
-from skcrm._nuisance.imitation import start_penalty
+from skcrm._nuisance.imitation import mass_and_effective_rows, start_penalty
 from skcrm._optim.losses import LossSummary
 from skcrm._optim.minimisers import Stochastic
 from skcrm._optim.objective import Objective
@@ -125,13 +125,17 @@ class Stream:
         term = Likelihood(self._problem.mass)
         self._step("policy", term, self._problem.rows, penalty, term.fixed_slopes)
 
-    def follow_start(self, rows: Blocks) -> None:
+    def follow_start(self, rows: Blocks, strength: float) -> None:
         """Move the start toward the weighted rows' actions, and the policy with it."""
         if self._state["continues"]:
             return
-        before = self.start.copy()
-        penalty = L2(start_penalty(self._problem.space, self.n_rows), self.units)
-        term = Likelihood(self._problem.mass)
+        # The weights are scaled to a mean of 1 over the rows so far.
+        totals = self._state.setdefault("imitated", [0.0, 0.0])
+        totals[0] += mass_and_effective_rows(rows)[0]
+        totals[1] += self._problem.mass
+        term = Likelihood(self._problem.mass * (totals[0] / totals[1] or 1))
+        alpha = strength * start_penalty(self._problem.space, self.n_rows)
+        before, penalty = self.start.copy(), L2(alpha, self.units)
         self._step("start", term, rows, penalty, term.fixed_slopes)
         self._state["policy"]["coef"] += self.start - before
 
