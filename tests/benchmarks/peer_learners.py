@@ -1,6 +1,6 @@
 """Other packages' learners, each tuned on held-out rows of the log.
 
-Neither takes a set of labels as an action. They get one two-action problem a label:
+None takes a set of labels as an action. They get one two-action problem a label:
 its logged value, the row's whole loss, and the logger's true chance of that value.
 That is unbiased for a loss that adds over labels, has far less variance than the
 joint propensity, and is more than the log tells skcrm.
@@ -76,20 +76,27 @@ class WeightedLogistic:
         ("C", [1.0, 0.001, 0.01, 0.1, 10.0, 100.0]),
         ("scaled", [True, False]),
     )
+    power = 1.0
 
     @staticmethod
     def prepare(X):
         return X
 
-    @staticmethod
-    def fit_predict(X, actions, losses, propensities, X_new, settings):
-        weights = (losses.max() - losses) / np.ptp(losses) / propensities
+    @classmethod
+    def fit_predict(cls, X, actions, losses, propensities, X_new, settings):
+        weights = (losses.max() - losses) / np.ptp(losses) / propensities**cls.power
         rewarded = np.flatnonzero(weights)
         if len(np.unique(actions[rewarded])) == 1:
             return np.full(X_new.shape[0], actions[rewarded[0]])
         model = logistic_regression(C=settings["C"], max_iter=300)
         model.fit(X[rewarded], actions[rewarded], sample_weight=weights[rewarded])
         return model.predict(X_new)
+
+
+class RootWeightedLogistic(WeightedLogistic):
+    """The same with the root of the propensity, which trades variance for bias."""
+
+    power = 0.5
 
 
 def tune_and_predict(peer, task, seed):

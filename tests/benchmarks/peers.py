@@ -3,6 +3,7 @@
 Run ``python -m tests.benchmarks.peers``. Every figure is the true test loss of the
 most likely action, except the logger's, which is that of its draws. All learners see
 the same logs, so they are compared by the standard error of their paired differences.
+The held-out tasks, on which nothing was chosen, are reported apart.
 The peers' results are cached under scikit-learn's data home.
 """
 
@@ -23,12 +24,13 @@ import skcrm
 from skcrm._base.files import atomic_path
 from skcrm._experiments.tables import markdown
 from tests.benchmarks import peer_learners
-from tests.benchmarks.tasks import TASKS, available_tasks, make_task
+from tests.benchmarks.tasks import HELD_OUT, TASKS, available_tasks, make_task
 
 OURS = "skcrm"
 PEERS = {
     "vw": (peer_learners.VowpalWabbit, "vowpalwabbit"),
     "weighted_lr": (peer_learners.WeightedLogistic, "scikit-learn"),
+    "root_weighted_lr": (peer_learners.RootWeightedLogistic, "scikit-learn"),
 }
 
 
@@ -124,7 +126,11 @@ def main(argv=None):
         means = ", ".join(f"{k} {v.mean():.4g}" for k, v in results[name].items())
         seconds = time.process_time() - start
         print(f"{name} ({seconds:.0f} CPU s): {means}", file=sys.stderr, flush=True)
-    report(results, args.learners)
+    for title, is_held_out in [("Held-out tasks", True), ("Development tasks", False)]:
+        part = {k: v for k, v in results.items() if (k in HELD_OUT) == is_held_out}
+        if part:
+            print(f"\n{title}\n")
+            report(part, args.learners)
 
 
 if __name__ == "__main__":
