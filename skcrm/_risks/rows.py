@@ -31,6 +31,8 @@ class WeightedRows:
     n_groups: int = 0
     #: Where the propensity is 1, so that the log says nothing of other actions.
     is_certain: Any = None
+    #: The policy's chance of an action that the logger never takes, if it is known.
+    unseen: Any = None
     first_row: int = 0
     #: The `Caveat` of the reading that gave the weights, if it has one.
     caveat: Any = None

@@ -48,6 +48,8 @@ class Summary:
     is_small: bool
     #: The share of the policy's decisions that differ from one of propensity 1.
     unsupported_share: float
+    #: The share that goes to actions which the log never shows.
+    unseen_share: float
     n_groups: int | None
     #: The effective number of groups; infinite if each row is independent.
     effective_groups: float
@@ -101,7 +103,7 @@ def summarise(blocks: Blocks) -> Summary:
     if found is None:
         raise ValueError("sample_weight is zero in every row. Let some row count.")
     moments, totals, ends = found
-    n_present, n_rows, total_loss, total, squares, has_groups = totals.tolist()
+    n_present, n_rows, total_loss, total, squares, has_groups, unseen = totals.tolist()
     n_decisions, error = moments[1], ratio_estimate(moments)[1] * bessel_factor(n_rows)
     w_low, low, *_ = ends.low.tolist()
     w_high, high, max_row_weight, heaviest = ends.high.tolist()
@@ -129,6 +131,7 @@ def summarise(blocks: Blocks) -> Summary:
         is_small=n_present < FEW_ROWS,
         # Rounding leaves a trace where the policy does just what was forced.
         unsupported_share=max(round(float((moments[0] - total) / n_decisions), 9), 0.0),
+        unseen_share=unseen / float(n_decisions),
         n_groups=n_groups,
         effective_groups=effective_groups,
         max_group_mass=max_group_mass,
@@ -165,6 +168,7 @@ def _totals_and_extremes(rows: WeightedRows) -> tuple[Array, Array, Extremes]:
     n_rows = len(rows) if rows.repeats is None else rows.repeats.sum()
     totals = [len(rows), n_rows, rows.counted(mass) @ rows.losses, counted.sum()]
     totals += [counted @ weighted, rows.groups is not None]
+    totals += [0 if rows.unseen is None else rows.counted(mass) @ rows.unseen]
     columns = rows.weights, rows.losses, mass, counted
     ends = Extremes(*(np.array(list(map(end, columns))) for end in (np.min, np.max)))
     return moments_of(terms, rows.repeats), np.array(totals), ends

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_softmax
 
 from skcrm._base.typing import Array, Matrix
+from skcrm._data.chunks import is_chunked
 from skcrm._spaces.discrete import (
     ActionCounts,
     DiscreteSpace,
@@ -16,6 +18,10 @@ from skcrm._spaces.discrete import (
     finite_losses,
 )
 from skcrm._spaces.multilabel import Multilabel
+from skcrm._spaces.reading import Reading, Weighed
+
+# Where every logged action has this many rows, one with none is not just rare.
+_LEAST_COUNT = 5
 
 
 class Multiclass(DiscreteSpace):
@@ -43,6 +49,11 @@ class Multiclass(DiscreteSpace):
     @classmethod
     def restore(cls, X: Any, classes: Array) -> Self:
         return cls(classes)
+
+    @classmethod
+    def reading(cls, feedback: Any, **options: Any) -> Reading:
+        super().reading(feedback, **options)
+        return _AgainstLogged(feedback.actions)
 
     def compact(self) -> DiscreteSpace:
         return Binary(self.classes) if self.n_columns == 2 else self
@@ -200,6 +211,33 @@ class Binary(Multilabel):
 
     def to_table(self, entries: Array, padding: float) -> Array:
         return np.hstack([1 - entries, entries])
+
+
+class _AgainstLogged(Reading):
+    """Plain weights, beside the policy's chance of actions that the log never shows."""
+
+    def __init__(self, actions: Any) -> None:
+        self._actions = actions
+        if is_chunked(actions):  # A worker must not compute the whole log.
+            _, self._actions = self._logged, None
+
+    def weigh(
+        self, policy: Any, feedback: Any, modelled: Any = None, logger: Any = None
+    ) -> Weighed:
+        found = super().weigh(policy, feedback, modelled, logger)
+        if policy.space is None or self._logged is None:
+            return found
+        is_unseen = [
+            action not in self._logged for action in policy.space.classes.tolist()
+        ]
+        unseen = policy.probabilities @ np.array(is_unseen, dtype=float)
+        return found._replace(unseen=unseen * ~feedback.is_certain)
+
+    @cached_property
+    def _logged(self) -> set[Any] | None:
+        """The logged actions; None if some are so rare that others may be missed."""
+        actions, counts = map(np.asarray, np.unique(self._actions, return_counts=True))
+        return set(actions.tolist()) if counts.min() >= _LEAST_COUNT else None
 
 
 def _columns_named(actions: list[Any], names: list[Any]) -> list[int]:

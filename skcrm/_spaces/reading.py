@@ -29,6 +29,8 @@ class Weighed(NamedTuple):
     expected: Array | None
     residuals: Array | None
     caveat: Caveat | None = None
+    #: The policy's chance of an action that the logger never takes.
+    unseen: Array | None = None
 
 
 class Reading:

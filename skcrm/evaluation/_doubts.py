@@ -110,6 +110,18 @@ def contradicts_policy(evidence: Evidence) -> bool:
     return bool(capital.max() >= PROOF + np.log(len(_CAPS)))
 
 
+def describe_unseen(evidence: Evidence) -> list[str]:
+    """Return a note if the policy takes actions that the log never shows."""
+    share = evidence.summary.unseen_share
+    if share < 1e-3:
+        return []
+    return [
+        f"In {_percent(share)} of its decisions, the policy takes an action that the "
+        "log never shows, and the interval allows for any loss there. Check that the "
+        "policy and the log name the actions alike."
+    ]
+
+
 def describe_few_groups(evidence: Evidence) -> list[str]:
     """Return a note if there are few groups, or a few outweigh the others."""
     effective = evidence.summary.effective_groups

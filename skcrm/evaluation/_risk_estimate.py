@@ -4,7 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from skcrm._spaces.reading import Caveat
-from skcrm.evaluation._doubts import describe_few_groups, describe_heavy_tail
+from skcrm.evaluation._doubts import (
+    describe_few_groups,
+    describe_heavy_tail,
+    describe_unseen,
+)
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import NEGLIGIBLE, Bounds, IntervalRule
 from skcrm.evaluation._report import Report, format_interval
@@ -93,7 +97,12 @@ def describe(
     is_outside = not low - slack <= risk <= high + slack
     # The Cressie-Read interval is built on the raw weights, whatever the method.
     bias = None if bounds.name == "cressie_read" else method.bias(summary.max_weight)
-    notes = alarms + describe_few_groups(evidence) + describe_heavy_tail(evidence)
+    notes = (
+        alarms
+        + describe_unseen(evidence)
+        + describe_few_groups(evidence)
+        + describe_heavy_tail(evidence)
+    )
     if is_outside:
         notes.append(
             f"The estimate lies outside the losses' range, {low:g} to {high:g}. It is "

@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,6 +65,17 @@ def test_every_interval_allows_for_forced_rows(interval):
 def test_a_policy_that_keeps_to_forced_decisions_needs_no_note():
     feedback, _ = Forced(0.1).draw(np.random.default_rng(0))
     assert compare(FixedPolicy(0), None, feedback).notes == ()
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda c: da.from_array(c, 1500)])
+def test_an_action_that_the_log_never_shows_hides_no_rows(wrap):
+    rng = np.random.default_rng(0)
+    is_lost, arms = rng.random(4000) < 0.02, rng.integers(2, size=4000)
+    feedback = Feedback(wrap(arms), wrap(-1.0 * ~is_lost), wrap(np.full(4000, 0.5)))
+    result = compare(FixedPolicy(np.where(is_lost, 2, 1)), None, feedback)
+    assert result.difference < -3 * result.std_error
+    assert result.verdict == "inconclusive"
+    assert "never shows" in notes_of(result)
 
 
 def observational_log(chance, seed=0, n_rows=4000):

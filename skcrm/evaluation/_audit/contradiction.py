@@ -16,6 +16,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from skcrm._base.typing import Array, Matrix
+from skcrm._base.wording import advice
 from skcrm._data import Feedback
 from skcrm._data.candidates import features_of
 from skcrm._data.chunks import is_chunked
@@ -72,10 +73,13 @@ def find_contradiction(
                 if len(names) == 2
                 else "Each row needs the chance of the action that it took."
             )
+            flag = advice(python="groups", command="--group")
+            grouped = f" If whole groups were assigned together, pass {flag}."
             return (
                 f"The log contradicts its propensities: {where} the action "
                 f"{names[code]!r} was taken far more often than they allow. {cause} "
                 "Otherwise, look for a rule or a filter that acted after the draw."
+                + (grouped if groups is None else "")
             )
     return None
 

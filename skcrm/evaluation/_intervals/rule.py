@@ -112,11 +112,18 @@ class IntervalRule:
         if is_bounded and lower < high and upper > low:
             lower, upper = max(lower, low), min(upper, high)
         unseen = np.inf if evidence.summary.lacks_weight else self.max_weight
-        if self.name != "auto" or unseen is None:
-            return Bounds(float(lower), float(upper), name)
-        wide = cressie_read_interval(evidence, self.tail, unseen)
-        ends = float(min(lower, wide[0])), float(max(upper, wide[1]))
-        return Bounds(*ends, "beta+cressie_read", (lower - ends[0], ends[1] - upper))
+        ends = lower, upper
+        if self.name == "auto" and unseen is not None:
+            wide = cressie_read_interval(evidence, self.tail, unseen)
+            name, ends = "beta+cressie_read", (min(lower, wide[0]), max(upper, wide[1]))
+        if share := evidence.summary.unseen_share:
+            # The actions that the log never shows may have any loss.
+            least, most = lower + share * (low - lower), upper + share * (high - upper)
+            ends = min(ends[0], least), max(ends[1], most)
+        widening = (
+            (lower - ends[0], ends[1] - upper) if ends != (lower, upper) else (0, 0)
+        )
+        return Bounds(float(ends[0]), float(ends[1]), name, widening)
 
     def _plain(self, name: str, evidence: Evidence) -> tuple[float, float]:
         if name == "normal":
