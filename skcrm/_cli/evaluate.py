@@ -6,8 +6,9 @@ from typing import Any
 
 from skcrm import FixedPolicy
 from skcrm._cli import flags
+from skcrm._cli.explain import Explanation
 from skcrm._cli.output import add_json_flag, print_result
-from skcrm._cli.verdict import add_verdict_flags, explain_risk, judge
+from skcrm._cli.verdict import add_verdict_flags, judge, read_by
 from skcrm.io import Log, read_log
 from skcrm.io._log.foreign import read_decisions
 from skcrm.io._log.later import UnseenCategories, report_unknown_actions
@@ -52,17 +53,17 @@ def run(args: argparse.Namespace) -> None:
     """Print the verdict."""
     policy, log = _read_column(args) if args.policy_column else _read_model(args)
     unseen = UnseenCategories(policy).add(log.X).report()
-    result = judge(args, policy, log)
+    explanation = Explanation(judge(args, policy, log, read_by(args, log)))
     fields = {
         "log": log.to_dict(),
         "unseen": unseen,
         "unknown_actions": report_unknown_actions(log, policy),
-        "comparison": result.to_dict(),
+        **explanation.fields(),
     }
     # What the model remembers of the log's columns goes without saying.
     is_plain = has_recipe(policy) and isinstance(log.recipe.get("propensity", ""), str)
     columns = [] if is_plain else [repr(log)]
-    print_result(args.json, fields, [*columns, repr(result), *explain_risk(log)])
+    print_result(args.json, fields, [*columns, explanation.text()])
 
 
 def _read_model(args: argparse.Namespace) -> tuple[Any, Log]:

@@ -9,11 +9,11 @@ import numpy as np
 from skcrm._base.extras import import_extra
 from skcrm._base.parameters import check_number
 from skcrm._cli import flags
+from skcrm._cli.explain import Explanation
 from skcrm._cli.learners import add_learner_flags, fit_model, name_other_learners
 from skcrm._cli.output import add_json_flag, check_target, print_result, say
 from skcrm._cli.page import write_page
-from skcrm._cli.verdict import add_verdict_flags, audit, explain_risk, judge
-from skcrm._data.indexing import take_rows
+from skcrm._cli.verdict import LogInOutcome, add_verdict_flags, audit, judge, read_by
 from skcrm.io import read_log
 from skcrm.io._log.later import UnseenCategories
 from skcrm.io._log.recipe import attach_recipe, save_model
@@ -25,8 +25,8 @@ def add_parser(subparsers: Any) -> None:
         "learn",
         help="learn a policy from a log, judge it and save it",
         description="Encode the features, tune a policy by cross-validation, and judge "
-        "it against the logger on rows that were held out. The saved model is the one "
-        "that was judged.",
+        "it against the logger and every single action, on rows that were held out. "
+        "The saved model is the one that was judged.",
     )
     flags.add_log_argument(parser, "LOG", "+")
     parser.add_argument(
@@ -71,13 +71,12 @@ def run(args: argparse.Namespace) -> None:
         )
     is_held = log.hold_out(args.holdout, random_state=args.seed)
     train, test = np.flatnonzero(~is_held), np.flatnonzero(is_held)
-    report = audit(log)
+    report, by = audit(log), read_by(args, log)
     say(f"Tuning on {len(train):,} rows, with {len(test):,} held out.")
     model = fit_model(args, log, train)
     attach_recipe(model, log, train)
 
-    X, feedback = take_rows(log.X, test), log.feedback[test]
-    result = judge(args, model, log, test)
+    judged = judge(args, model, log, by, test)
     save_model(model, args.output)
     learner = " ".join(repr(model["policy"]).split())
     lines = [
@@ -85,19 +84,21 @@ def run(args: argparse.Namespace) -> None:
         _describe_split(args, len(test)),
         f"Learner: {learner}",
     ]
-    remarks = explain_risk(log)
+    explanation = Explanation(judged)
     fields = {
         "log": log.to_dict(),
         "check": report.to_dict(),
         "n_held_out": len(test),
         "learner": learner,
-        "unseen": UnseenCategories(model).add(X).report(),
-        "comparison": result.to_dict(),
+        "unseen": UnseenCategories(model).add(judged.X).report(),
+        **explanation.fields(),
     }
-    printed = [repr(report), *lines, repr(result), *remarks, *name_other_learners(args)]
+    printed = [repr(LogInOutcome(report, judged.report)), *lines, ""]
+    printed += [explanation.text(), *name_other_learners(args)]
     print_result(args.json, fields, printed)
     if args.report:
-        write_page(args, report, lines, result, remarks, (model, X, feedback))
+        title = f"A policy from {', '.join(path.name for path in args.log)}"
+        write_page(args.report, title, judged, explanation, report, lines)
 
 
 def _check_flags(args: argparse.Namespace) -> None:

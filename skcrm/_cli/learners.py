@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 from sklearn.pipeline import Pipeline
 
 from skcrm import (
+    BudgetClassifier,
     CandidateTransformer,
     CRMClassifierCV,
+    PolicyTreeClassifier,
     StackedPOEMClassifier,
     make_table_encoder,
 )
 from skcrm._base.typing import Array
+from skcrm._cli.budget import add_budget_flags, read_costs
 from skcrm._data.indexing import take_rows
 from skcrm.io import Log
 
@@ -48,12 +51,28 @@ def _stacked(args: argparse.Namespace, log: Log) -> Steps:
     return [("policy", stack)]
 
 
+def _tree(args: argparse.Namespace, log: Log) -> Steps:
+    return [("policy", PolicyTreeClassifier(random_state=args.seed))]
+
+
+def _budgeted(args: argparse.Namespace, log: Log) -> Steps:
+    if args.learner == "linear":
+        raise ValueError(
+            "--cost and --budget need modelled losses, which the linear learner does "
+            "not give. Leave --learner out, or choose stacked or tree."
+        )
+    ((_, learner),) = LEARNERS[args.learner or "stacked"].build(args, log)
+    limits = {"costs": read_costs(args, log), "budget": args.budget}
+    return [("policy", BudgetClassifier(learner, random_state=args.seed, **limits))]
+
+
 LEARNERS = {
     "linear": Learner(_linear, "a tuned linear policy"),
     "stacked": Learner(_stacked, "a non-linear one, which is often better on tables"),
+    "tree": Learner(_tree, "a rule that you can read"),
 }
 #: Flags that call for a learner of their own, by their names in `args`.
-BY_FLAG: dict[str, Builder] = {}
+BY_FLAG: dict[str, Builder] = {"cost": _budgeted, "budget": _budgeted}
 
 
 def add_learner_flags(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +82,7 @@ def add_learner_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--learner", choices=list(LEARNERS), help=f"{summaries} (default: linear)"
     )
+    add_budget_flags(group)
     group.add_argument(
         "--seed", type=int, default=0, metavar="N", help="of the splits (default: 0)"
     )
@@ -90,7 +110,7 @@ def name_other_learners(args: argparse.Namespace) -> list[str]:
         if name != "linear"
     ]
     is_default = args.learner is None and _builder_by_flag(args) is None
-    return [f"This policy is linear. {', and '.join(others)}."] * (
+    return [f"\nThis policy is linear. {', and '.join(others)}."] * (
         is_default and bool(others)
     )
 

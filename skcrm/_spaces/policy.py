@@ -44,6 +44,8 @@ def as_policy(policy: Any, *, greedy: bool = False) -> Policy:
 
     `greedy` keeps only its likeliest action.
     """
+    if isinstance(policy, Policy):
+        return policy
     if isinstance(policy, FixedPolicy):
         return DecisionPolicy(policy.actions, policy.classes)
     if hasattr(policy, "predict") or hasattr(policy, "predict_proba"):

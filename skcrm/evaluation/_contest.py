@@ -23,7 +23,7 @@ from skcrm.evaluation._estimate import judge
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.paired import paired_difference
 from skcrm.evaluation._intervals.rule import NEGLIGIBLE, IntervalRule
-from skcrm.evaluation._risk_estimate import describe
+from skcrm.evaluation._risk_estimate import RiskEstimate, describe
 from skcrm.evaluation._weighing import weigh
 
 # The chance of a verdict that `rows_needed` plans for.
@@ -102,6 +102,12 @@ class Contest:
         """Return the evidence on one more policy."""
         blocks = self._weigh({"baseline": other}, (False,))
         return judge(other, "baseline", blocks, self.risk, self.rule.loss_range)
+
+    def estimate_other(self, other: Any) -> RiskEstimate:
+        """Return the risk of one more policy."""
+        evidence = self.weigh_other(other)
+        bounds = self.rule.bounds(evidence)
+        return describe(evidence, self.rule, bounds, alarms(evidence, bounds.name))
 
     def decide_against(self, other: Evidence, confidence: float) -> Comparison:
         """Return the verdict against that policy. The rows must be in memory."""

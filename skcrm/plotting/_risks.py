@@ -97,11 +97,7 @@ class RiskDisplay:
             raise ValueError("There is nothing to draw. Pass at least one estimate.")
         ax = axes_or_new(ax, (6.4, 1.2 + 0.4 * len(lines)))
         for row, (_, each, color) in enumerate(lines):
-            ax.plot(each.risk, row, "o", color=color)
-            if np.isfinite([each.lower, each.upper]).all():
-                ax.hlines(row, each.lower, each.upper, color=color, linewidth=2)
-            else:
-                ax.axhline(row, color=color, linestyle=":")
+            draw_interval(ax, row, each.risk, each.lower, each.upper, color)
         if self.logger is not None and np.isfinite(self.logger.upper):
             ax.axvspan(self.logger.lower, self.logger.upper, color="0.9", zorder=0)
         levels = "/".join(sorted({f"{100 * e.confidence:g}%" for _, e, _ in lines}))
@@ -112,3 +108,14 @@ class RiskDisplay:
         )
         self.ax_, self.figure_ = ax, ax.figure
         return self
+
+
+def draw_interval(
+    ax: Any, row: int, value: float, lower: float, upper: float, color: str
+) -> None:
+    """Draw a point on its interval, or on a dotted line if that has no end."""
+    ax.plot(value, row, "o", color=color)
+    if np.isfinite([lower, upper]).all():
+        ax.hlines(row, lower, upper, color=color, linewidth=2)
+    else:
+        ax.axhline(row, color=color, linestyle=":")

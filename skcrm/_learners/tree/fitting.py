@@ -1,6 +1,5 @@
 """From a log to a fitted tree."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from skcrm._data.folds import context_folds
 from skcrm._learners.class_log import ClassLog
 from skcrm._learners.tree import columns, nodes
 from skcrm._learners.tree.bins import make_bins
+from skcrm._learners.tree.budget import find_tree_price, priced
 from skcrm._learners.tree.pruning import HELD_OUT_MARGIN, pruned_tree
 from skcrm._learners.tree.search import Search, Tree
 from skcrm._nuisance.loss_model import N_FOLDS, cross_fit_losses
@@ -19,8 +19,6 @@ from skcrm._nuisance.loss_model import N_FOLDS, cross_fit_losses
 MAX_DEPTH = 10
 # What "auto" asks of a leaf's action: this many logged rows, and this share of its own.
 _LEAST_ROWS, _LEAST_SHARE = 10, 0.01
-# Halvings of the 12 powers of 2 among which a budget's price is sought.
-_PRICE_STEPS = 7
 
 
 def fit_tree(
@@ -48,8 +46,8 @@ def fit_tree(
     support = _support(is_logged, log.repeats, min_samples_leaf)
     plain = Search(bins, np.array(codes), scores, masses, *support)
 
-    price = _find_price(plain, max_depth, costs, budget)
-    search = _priced(plain, price * costs)
+    price = find_tree_price(plain, max_depth, costs, budget)
+    search = priced(plain, price * costs)
     if prune and len(masses) >= N_FOLDS:
         folds = context_folds(numbers, N_FOLDS, groups=log.groups, random_state=rng)
         # Under a budget, a single leaf is a lottery, which no rule does worse than.
@@ -106,34 +104,6 @@ def _support(
     return support, np.maximum(
         min(_LEAST_ROWS, totals.max() / 4), _LEAST_SHARE * totals
     )
-
-
-def _priced(search: Search, charges: Array) -> Search:
-    return replace(search, scores=search.scores + np.outer(search.masses, charges))
-
-
-def _find_price(
-    search: Search, depth: int, costs: Array, budget: float | None
-) -> float:
-    """Return the highest price at which the best tree still spends the budget.
-
-    The best tree at no price may treat everybody, and then cannot say who comes first.
-    """
-
-    def overspends(price: float) -> bool:
-        tree = _priced(search, price * costs).best_tree(min(depth, 2))
-        actions = search.decide(tree, np.arange(len(search.masses)))
-        return np.average(costs[actions], weights=search.masses) > budget
-
-    if budget is None or budget >= costs.max() or not overspends(0):
-        return 0.0
-    spread = np.ptp(search.scores, axis=1).sum() / search.masses.sum()
-    high = 8 * spread / np.diff(np.unique(costs)).min()
-    low = high / 2**12
-    for _ in range(_PRICE_STEPS):
-        middle = np.sqrt(low * high)
-        low, high = (middle, high) if overspends(middle) else (low, middle)
-    return low
 
 
 def _describe(search: Search, tree: Tree, rows: Array) -> nodes.Node:

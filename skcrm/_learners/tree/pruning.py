@@ -58,8 +58,8 @@ def _candidates(search: Search, depth: int, folds: Array) -> Iterator[_Candidate
             least = search.min_support * len(train) / len(rows)
             trees = replace(search, min_support=least).best_trees(train, columns, depth)
             for scores, size in zip(held_out, sizes, strict=True):
-                actions = search.decide(_at_most(trees, size), test)
-                scores[test] = search.scores[test, actions]
+                for leaf, own in search.leaves(_at_most(trees, size), test):
+                    scores[own] = search.scores[own, leaf.action]
         trees = search.best_trees(rows, columns, depth)
         for scores, size in zip(held_out, sizes, strict=True):
             yield _Candidate(size, _at_most(trees, size), scores)

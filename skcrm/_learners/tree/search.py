@@ -6,6 +6,7 @@ the rows for each pair of columns. A deeper tree keeps the root of that tree, an
 searches again on either side.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -89,14 +90,14 @@ class Search:
             _add_joined(trees, root, left, right)
         return self._improving(trees)
 
-    def decide(self, tree: Tree, rows: Array) -> Array:
-        """Return the action that a tree gives to each of these rows."""
-        actions = np.full(len(rows), tree.action)
-        if tree.split is not None:
-            is_left = tree.split.mask[self.codes[tree.split.column, rows]]
-            for side, is_here in zip(tree.sides, (is_left, ~is_left), strict=True):
-                actions[is_here] = self.decide(side, rows[is_here])
-        return actions
+    def leaves(self, tree: Tree, rows: Array) -> Iterator[tuple[Tree, Array]]:
+        """Yield each leaf of a tree, with those of the rows that reach it."""
+        if tree.split is None:
+            yield tree, rows
+            return
+        is_left = tree.split.mask[self.codes[tree.split.column, rows]]
+        yield from self.leaves(tree.sides[0], rows[is_left])
+        yield from self.leaves(tree.sides[1], rows[~is_left])
 
     def bin_masses(self, column: int, rows: Array) -> Array:
         """Return how much of these rows' mass lies in each bin of a column."""

@@ -80,8 +80,8 @@ def policy_report(
     versus_logger, doubts = contest.decide()
     warn(doubts)
 
-    shares, comparisons, notes = {}, {}, [_NO_SINGLE_ACTIONS]
-    best, versus_best = None, None
+    shares: dict[Any, float] = {}
+    comparisons, best, versus_best, notes = {}, None, None, [_NO_SINGLE_ACTIONS]
     if logged := infer_space(X, feedback).single_actions:
         shares, classes = _action_shares(policy, X, feedback, options)
         singles = _SingleActions(contest, feedback, classes)

@@ -62,9 +62,9 @@ class PolicyReport(Report):
     def __repr__(self) -> str:
         words = Wording(self)
         verdict, against = words.headline()
-        lines = [verdict + against, *(_fill(text, "  ") for text in words.finding())]
+        lines = [verdict + against, *(fill(text, "  ") for text in words.finding())]
         lines += [f"\n{table.as_text()}" for table in words.tables()]
-        notes = [_fill(note, "  * ") for note in words.notes()]
+        notes = [fill(note, "  * ") for note in words.notes()]
         return "\n".join(lines + [""] * bool(notes) + notes)
 
     def _repr_html_(self) -> str:
@@ -76,7 +76,8 @@ class PolicyReport(Report):
         return f"<b>{headline}</b><p>{finding}</p>{tables}<ul>{notes}</ul>"
 
 
-def _fill(text: str, mark: str) -> str:
+def fill(text: str, mark: str) -> str:
+    """Wrap a paragraph for a terminal, behind an indent or a bullet."""
     return textwrap.fill(
         printable(text),
         80,

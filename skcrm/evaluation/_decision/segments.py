@@ -77,6 +77,8 @@ def _ranges(column: Column) -> dict[Any, Array]:
 
 
 def _key(cell: Any) -> Any:
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)
     return cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell
 
 

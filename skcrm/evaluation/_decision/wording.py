@@ -13,7 +13,7 @@ from skcrm.evaluation._risk_estimate import RiskEstimate
 N_LEADING = 5
 _LEAST_SHARE = 0.01
 _HEADLINES = {"better": "than", "worse": "than", "inconclusive": "against"}
-_RELATIONS = {
+RELATIONS = {
     "better": "beats",
     "worse": "does worse than",
     "inconclusive": "is not shown to beat",
@@ -44,9 +44,9 @@ class Wording:
         """Return a sentence on the logger, and one on personalising."""
         result = self.report.versus_logger
         first = (
-            f"The policy {_RELATIONS[result.verdict]} {self.logger}: mean "
-            f"{self.outcome.name} is {self._value(result.policy)} against "
-            f"{self._value(result.baseline)}."
+            f"The policy {RELATIONS[result.verdict]} {self.logger}: mean "
+            f"{self.outcome.name} is {self.value(result.policy)} against "
+            f"{self.value(result.baseline)}."
         )
         return [first, self._on_personalising()]
 
@@ -131,7 +131,7 @@ class Wording:
         if result is None:
             return "It is not compared with giving one action to everyone."
         rival = (
-            f"giving {report.best_action} to everyone ({self._value(result.baseline)})"
+            f"giving {report.best_action} to everyone ({self.value(result.baseline)})"
         )
         if result.verdict == "better":
             return f"It beats even the best single action, {rival}: personalising pays."
@@ -145,7 +145,8 @@ class Wording:
             )
         return f"It is not shown to beat {rival}, so personalising may not pay."
 
-    def _value(self, estimate: RiskEstimate) -> str:
+    def value(self, estimate: RiskEstimate) -> str:
+        """Return an estimate as the mean outcome."""
         return self._figures(estimate.risk, estimate.lower, estimate.upper)[0]
 
     def _difference(self, name: str, result: Comparison) -> list[str]:

@@ -1,0 +1,138 @@
+"""A policy tree as a picture."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any, Self
+
+from sklearn.utils.validation import check_is_fitted
+
+from skcrm._base.extras import import_extra
+from skcrm._base.formatting import format_share, printable
+from skcrm._base.wrappers import unwrap
+from skcrm._estimators.tree import PolicyTreeClassifier, column_names
+from skcrm._learners.tree.nodes import Node, is_leaf, leaves
+from skcrm._learners.tree.text import side_tests
+from skcrm.plotting._axes import axes_or_new
+
+_LINE_LENGTH = 20
+_MAX_LINES = 4
+
+
+class TreeDisplay:
+    """A policy tree, read from left to right: the conditions, and then the action.
+
+    Parameters
+    ----------
+    tree : dict
+        The `tree_` of a :class:`skcrm.PolicyTreeClassifier`.
+    feature_names : sequence of str
+        The names of the columns.
+    classes : sequence
+        The actions.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    def __init__(
+        self, tree: Node, *, feature_names: Sequence[str], classes: Sequence[Any]
+    ) -> None:
+        self.tree = tree
+        self.feature_names = feature_names
+        self.classes = classes
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, feature_names: Any = None, ax: Any = None
+    ) -> Self:
+        """Draw a fitted tree.
+
+        Parameters
+        ----------
+        estimator : PolicyTreeClassifier
+            It may be inside a pipeline or a search.
+        feature_names : sequence of str, default=None
+            By default those seen in `fit`, or ``x0``, ``x1``, ….
+        ax : matplotlib Axes, default=None
+            Where to draw. By default a new figure.
+
+        Returns
+        -------
+        TreeDisplay
+        """
+        _, tree = unwrap(estimator)
+        if not isinstance(tree, PolicyTreeClassifier):
+            raise ValueError(
+                f"estimator must be a PolicyTreeClassifier; got {type(tree).__name__}."
+            )
+        check_is_fitted(tree)
+        names = column_names(tree, feature_names)
+        return cls(tree.tree_, feature_names=names, classes=tree.classes_).plot(ax)
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """The width and the height, in inches, at which no boxes overlap."""
+        return 1.9 * (_depth(self.tree) + 1.4), 0.2 + 0.8 * len(leaves(self.tree))
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the stored tree.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default a new figure.
+
+        Returns
+        -------
+        TreeDisplay
+        """
+        ax = axes_or_new(ax, self.size)
+        last = _depth(self.tree) + 0.8
+        self._draw(ax, self.tree, "all rows", 0, 0, last)
+        ax.set(xlim=(-0.1, last + 0.5), ylim=(len(leaves(self.tree)) - 0.5, -0.5))
+        ax.set_axis_off()
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _draw(
+        self, ax: Any, node: Node, label: str, level: int, first: int, last: float
+    ) -> tuple[float, float]:
+        """Draw a node whose leaves begin at the height `first`; return its place."""
+        x, y = max(level - 0.2, 0.1), first + (len(leaves(node)) - 1) / 2
+        _box(ax, x, y, _wrapped(label), "white")
+        if is_leaf(node):
+            action = _wrapped(str(self.classes[node["action"]]))
+            share = f"{format_share(node['share'])} of rows"
+            ax.plot([x, last], [y, y], color="0.6", linewidth=1)
+            _box(ax, last, y, f"{action}\n{share}", _pale(node["action"]))
+            return x, y
+        name = self.feature_names[node["column"]]
+        for side, test in zip(("left", "right"), side_tests(node), strict=True):
+            end = self._draw(ax, node[side], f"{name} {test}", level + 1, first, last)
+            ax.plot([x, x, end[0]], [y, end[1], end[1]], color="0.6", linewidth=1)
+            first += len(leaves(node[side]))
+        return x, y
+
+
+def _depth(node: Node) -> int:
+    return 0 if is_leaf(node) else 1 + max(_depth(node["left"]), _depth(node["right"]))
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(
+        printable(text), _LINE_LENGTH, max_lines=_MAX_LINES, placeholder=" …"
+    )
+
+
+def _pale(position: int) -> tuple[float, ...]:
+    """Return the colour at this place in the cycle, mixed with white."""
+    colors = import_extra("matplotlib.colors", "plot")
+    return tuple(0.75 + 0.25 * part for part in colors.to_rgb(f"C{position}"))
+
+
+def _box(ax: Any, x: float, y: float, text: str, color: Any) -> None:
+    style = {"boxstyle": "round,pad=0.4", "facecolor": color, "edgecolor": "0.6"}
+    # A user's "$100 - $200" is no formula.
+    ax.text(x, y, text, ha="center", va="center", bbox=style, parse_math=False)
