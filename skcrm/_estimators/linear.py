@@ -44,7 +44,8 @@ class LinearMixin:
         if chunks.is_chunked(X):
             check_chunked_contexts(self, X, reset=False)
             return chunks.map_chunks(partial(_read_chunk, read, space, coef), X)
-        X = check_contexts(self, X, reset=False)
+        if not _is_plain_row(self, X):
+            X = check_contexts(self, X, reset=False)
         return read(space, _scores(features_of(X), *coef))
 
 
@@ -152,6 +153,17 @@ def _last_coef(estimator: Any, problem: Problem, how: str) -> Array:
         )
     coef = np.vstack([estimator.coef_.T, estimator.intercept_]).astype(np.float64)
     return coef / getattr(estimator, "_sharpness", 1)
+
+
+def _is_plain_row(estimator: Any, X: Any) -> bool:
+    """Tell if `X` is one sound row, whose usual checks would outlast its scores."""
+    return (
+        type(X) is np.ndarray
+        and X.shape == (1, estimator.coef_.shape[1])
+        and X.dtype in (np.float64, np.float32)
+        and not hasattr(estimator, "feature_names_in_")
+        and bool(np.isfinite(X).all())
+    )
 
 
 def _scores(features: Matrix, coef: Array, intercept: Array) -> Array:

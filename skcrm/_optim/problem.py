@@ -1,6 +1,7 @@
 """A log made ready for training."""
 
 import copy
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,7 +16,13 @@ from skcrm._optim.objective import Objective
 from skcrm._optim.penalties import Penalty
 from skcrm._optim.solvers import Solution
 from skcrm._optim.terms import Term
+from skcrm._risks.overlap import effective_size
 from skcrm._spaces import ActionSpace
+
+# A sample has at least this many effective rows, and copies at most this many values.
+_LEAST_SAMPLE = 25_000
+_SAMPLE_ROWS_PER_COEFFICIENT = 80
+_MOST_COPIED = 2**24
 
 
 class Problem:
@@ -97,6 +104,24 @@ class Problem:
         if self.has_losses:
             part.losses = self.losses
         return part
+
+    def sample(self, rows: Blocks) -> Blocks | None:
+        """Return a sample that stands for a long log's `rows`, or None if it is short.
+
+        Its repeats make every sum an estimate of the sum over all rows.
+        """
+        if not isinstance(rows, LocalBlocks):
+            return None
+        whole, weights = rows.whole, rows.whole.mass
+        weighty = np.flatnonzero(weights)
+        wanted = max(_LEAST_SAMPLE, _SAMPLE_ROWS_PER_COEFFICIENT * self.zeros().size)
+        share = wanted / effective_size(weights.sum(), weights @ weights)
+        if share > 0.5 or share * len(weighty) / len(whole) * whole.size > _MOST_COPIED:
+            return None
+        rng = np.random.default_rng(0)
+        sample = whole.take(weighty[rng.random(len(weighty)) < share])
+        repeats = np.ones(len(sample)) if sample.repeats is None else sample.repeats
+        return LocalBlocks(replace(sample, repeats=repeats / share))
 
     def zeros(self) -> Array:
         """Return the coefficients of the uniform policy."""

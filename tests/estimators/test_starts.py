@@ -73,3 +73,24 @@ def test_a_loss_model_picks_columns_by_name():
     counts = np.arange(600) % 5 != 0
     model.fit(frame, actions, losses, propensities, sample_weight=counts)
     assert np.mean(model.predict(frame) == best) > 0.85
+
+
+def test_a_long_log_is_sampled_only_on_the_way_to_its_optimum(monkeypatch):
+    log = make_log("binary", n_rows=8000)
+    whole = NormPOEMClassifier().fit(*log[:4])
+    start = NormPOEMClassifier(max_iter=0).fit(*log[:4])
+    monkeypatch.setattr("skcrm._optim.problem._LEAST_SAMPLE", 1000)
+    sampled = NormPOEMClassifier().fit(*log[:4])
+    assert (NormPOEMClassifier(max_iter=0).fit(*log[:4]).coef_ != start.coef_).all()
+    assert sampled.n_iter_ < whole.n_iter_
+    assert log.regret(sampled) == pytest.approx(log.regret(whole), abs=0.005)
+
+
+def test_one_row_is_checked_and_scored_as_many_are():
+    log = make_log()
+    model = NormPOEMClassifier().fit(*log[:4])
+    assert_allclose(model.predict_proba(log.X[:1]), model.predict_proba(log.X)[:1])
+    with pytest.raises(ValueError, match="NaN"):
+        model.sample(np.full((1, 4), np.nan))
+    with pytest.raises(ValueError, match="expecting 4 features"):
+        model.sample(log.X[:1, :3])

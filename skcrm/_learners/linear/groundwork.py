@@ -42,7 +42,7 @@ class Groundwork:
     def imitation(self, power: float, strength: float) -> Array:
         """Return the policy that imitates the logged actions as far as they did well.
 
-        The fit begins at the one whose settings are nearest, if there is one.
+        A long log is sampled. The fit begins at any earlier one that is nearest.
         """
         problem, fitted = self.problem, self._imitations
         if (power, strength) not in fitted:
@@ -52,6 +52,7 @@ class Groundwork:
                 default=(power, strength),
             )
             rows = by_gain(problem.rows, problem.losses, power, problem.n_rows)
+            rows = problem.sample(rows) or rows
             fitted[power, strength] = imitate(
                 problem, rows, FullBatch(), strength, fitted.get(nearest)
             )

@@ -17,6 +17,7 @@ from skcrm._learners.linear.stream import Stream
 from skcrm._nuisance.imitation import by_gain
 from skcrm._optim.block import Block
 from skcrm._optim.losses import LossSummary
+from skcrm._optim.minimisers import FullBatch
 from skcrm._optim.penalties import Penalty
 from skcrm._optim.problem import Problem
 from skcrm._optim.terms.counterfactual import Counterfactual
@@ -78,7 +79,8 @@ class NormPoem(Penalised):
         term = self._term(problem.n_rows, problem.mass)
         rows = self.risk_rows(work, problem.losses)
         penalty = self._penalty(problem.space, problem.n_rows, problem.units, start)
-        first = start if first is None else first
+        if first is None:
+            first = self._head_start(problem, term, rows, penalty, start)
         # A self-normalised risk is lowest on a few rows that did well by chance. Only
         # the penalty keeps the solver from them, and no fixed one suits every log.
         may_refit = (may_refit or self.alpha == "auto") and self.penalty == "l2"
@@ -108,6 +110,21 @@ class NormPoem(Penalised):
         overlap = measure_overlap(problem, stream.coef)
         fit = Fit(stream.coef, 1, True, _attributes(term, penalty, overlap))
         return self._sharpened(problem, fit)
+
+    def _head_start(
+        self,
+        problem: Problem,
+        term: Counterfactual,
+        rows: Blocks,
+        penalty: Penalty,
+        start: Array,
+    ) -> Array:
+        """Take the first, long steps on a sample, if the log is long enough."""
+        # Without a penalty, the fit to a sample could go too far to come back.
+        is_wanted = self.solver == "lbfgs" and self.max_iter and penalty.alpha
+        if not (is_wanted and (sample := problem.sample(rows))):
+            return start
+        return problem.minimise(term, sample, penalty, start, FullBatch()).coef
 
     def _sharpened(self, problem: Problem, fit: Fit) -> Fit:
         """Return the policy that is served, with its own overlap."""

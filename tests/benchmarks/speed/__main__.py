@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from skcrm.exceptions import OverlapWarning
-from tests.benchmarks.speed import fits, iterations, large
+from tests.benchmarks.speed import fits, iterations, large, serving
 from tests.benchmarks.speed.timing import Stopwatch
 
 GROUPS = {
@@ -21,6 +21,7 @@ GROUPS = {
     "memory": large.peak_memory,
     "rows": iterations.ten_times_the_rows,
     "hashed": fits.hashed_columns,
+    "serving": serving.one_row,
     "search": fits.two_workers,
     "cv": fits.cross_validated_fit,
 }

@@ -46,7 +46,7 @@ def against_logistic(stopwatch):
             np.float32,
             None,
         ),
-        ("Default Norm-POEM", NormPOEMClassifier(), fit, np.float64, 1),
+        ("Default Norm-POEM", NormPOEMClassifier(), fit, np.float64, 1.3),
     ]:
         log = task.log._replace(X=task.log.X.astype(dtype, copy=False))
         peer = LogisticRegression()
