@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -77,11 +78,12 @@ def test_a_loss_model_picks_columns_by_name():
 
 def test_a_long_log_is_sampled_only_on_the_way_to_its_optimum(monkeypatch):
     log = make_log("binary", n_rows=8000)
-    whole = NormPOEMClassifier().fit(*log[:4])
-    start = NormPOEMClassifier(max_iter=0).fit(*log[:4])
+    models = NormPOEMClassifier(max_iter=0), NormPOEMClassifier(init="zeros")
+    start, whole = (clone(model).fit(*log[:4]) for model in models)
     monkeypatch.setattr("skcrm._optim.problem._LEAST_SAMPLE", 1000)
-    sampled = NormPOEMClassifier().fit(*log[:4])
-    assert (NormPOEMClassifier(max_iter=0).fit(*log[:4]).coef_ != start.coef_).all()
+    sampled_start, sampled = (model.fit(*log[:4]) for model in models)
+    assert (sampled_start.coef_ != start.coef_).all()
+    assert log.regret(sampled_start) < 0.05
     assert sampled.n_iter_ < whole.n_iter_
     assert log.regret(sampled) == pytest.approx(log.regret(whole), abs=0.005)
 
