@@ -207,6 +207,8 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         X: Any,
         *,
         epsilon: float = 0.0,
+        greedy: bool = False,
+        available: Any = None,
         random_state: Seed | np.random.Generator = None,
     ) -> tuple[Array, Array]:
         """Draw an action for each row, with the density to log beside it.
@@ -217,6 +219,9 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
             The contexts.
         epsilon : float, default=0.0
             The chance of a uniform draw between the bounds.
+        greedy, available : default=False and None
+            Refused, because a single action has no density. Set `bounds` to limit the
+            actions.
         random_state : int, RandomState, Generator or None, default=None
             Seeds the draws. When serving, leave it None.
 
@@ -227,7 +232,14 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         densities : ndarray of shape (n_rows,)
             Their densities, exploration included.
         """
-        return sample_actions(self, X, epsilon=epsilon, random_state=random_state)
+        return sample_actions(
+            self,
+            X,
+            epsilon=epsilon,
+            greedy=greedy,
+            available=available,
+            random_state=random_state,
+        )
 
     def _fit_log(
         self, X: Any, y: ContinuousFeedback, sample_weight: Any, groups: Any

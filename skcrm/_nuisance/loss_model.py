@@ -1,6 +1,6 @@
 """Cross-fitted models of the loss, for the doubly robust risks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any, Protocol
@@ -84,14 +84,18 @@ class RegressorModel:
     def cross_fit(self, log: Block, folds: Array) -> LossTable:
         baseline = np.empty(len(log))
         effects = np.empty((log.features.shape[0], log.space.n_columns))
+        for rows, *fold in self.prepare_folds(log, folds):
+            baseline[rows], effects[log.space.take(rows)[1]] = self._tabulate(*fold)
+        return LossTable(baseline, effects)
+
+    def prepare_folds(self, log: Block, folds: Array) -> Iterator[tuple[Any, ...]]:
+        """Yield each fold's rows, an unfitted model, and its training and test rows."""
         for fold in np.unique(folds):
             test, train = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
             model, encoded = seeded_clone(self.regressor, self.rng), log
             if picks_by_name(model) and hasattr(self.frame, "columns"):
                 model, encoded = model[1:], self._encode(model[0], log, train)
-            table = self._tabulate(model, encoded.take(train), encoded.take(test))
-            baseline[test], effects[log.space.take(test)[1]] = table
-        return LossTable(baseline, effects)
+            yield test, model, encoded.take(train), encoded.take(test)
 
     def _encode(self, step: Any, log: Block, train: Array) -> Block:
         space, entries = log.space.take(train)

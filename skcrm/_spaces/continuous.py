@@ -13,6 +13,9 @@ from skcrm._spaces.distribution import Distribution
 from skcrm._spaces.reading import Caveat, Reading, Weighed
 
 _ROOT_TWO_PI = np.sqrt(2 * np.pi)
+_FEW_LEVELS = 12
+# The default bandwidth, in units of Silverman's: a verdict needs power at half of it.
+_WIDENING = 1.3
 
 
 class LossCurves(NamedTuple):
@@ -50,6 +53,7 @@ class Continuous(ActionSpace):
     feedback_class = ContinuousFeedback
     learner = "CRMRegressor"
     max_prob = np.inf
+    has_named_actions = False
     n_columns = 1
 
     low: Any
@@ -84,7 +88,27 @@ class Continuous(ActionSpace):
     def reading(cls, feedback: Any, bandwidth: Any = None, **options: Any) -> Reading:
         super().reading(feedback, **options)
         logged = cls.of_log(feedback.actions, feedback.densities)
-        return Kernel(replace(logged, scale=float(bandwidth or logged.scale)))
+        return Kernel(
+            replace(logged, scale=float(bandwidth or _WIDENING * logged.scale))
+        )
+
+    def describe_leak(self, actions: Array) -> str | None:
+        values, counts = np.unique(actions, return_counts=True)
+        if len(values) <= min(_FEW_LEVELS, len(actions) / 10):
+            return (
+                f"The actions take only {len(values)} values, so each has a "
+                "probability and no density. Pass them as categories, with those "
+                "probabilities."
+            )
+        end = -1 if counts[-1] > counts[0] else 0
+        if counts[end] > max(10, len(actions) / 100, 3 * counts[1:-1].max(initial=0)):
+            return (
+                f"{counts[end] / len(actions):.1%} of the actions are exactly "
+                f"{values[end]:g}, which no density allows. Were the draws clipped to "
+                "a bound? Draw from a truncated distribution, or leave those rows out "
+                "and divide the other densities by the chance of not being clipped."
+            )
+        return None
 
     def check_actions(self, actions: Any, name: str = "actions") -> Array:
         return check_amounts(actions)
@@ -213,9 +237,7 @@ class Kernel(Reading):
             "What is judged is the policy smoothed by a normal kernel of bandwidth "
             f"{bandwidth:.3g}. The interval ignores the bias from that smoothing."
         )
-        caveat = Caveat(
-            note, True, {"bandwidth": bandwidth}, {"bandwidth": bandwidth / 2}
-        )
+        caveat = Caveat(note, True, {"bandwidth": bandwidth})
         found = super().weigh(self._smooth(policy.actions), feedback, modelled)
         return found._replace(caveat=caveat)
 

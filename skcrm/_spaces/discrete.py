@@ -45,6 +45,10 @@ class Tally(NamedTuple):
     rows: Array | slice
     propensities: Array
     actions: ActionCounts
+    #: What turns the propensities into probabilities: for densities, a range's width.
+    unit: float = 1.0
+    #: What to suspect if they disagree with the counts, in place of the usual advice.
+    remedy: str | None = None
 
 
 class DiscreteSpace(ActionSpace):

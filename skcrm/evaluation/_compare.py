@@ -70,7 +70,7 @@ def compare(
         As in `estimate_risk`, for both sides.
     assume, logger, bandwidth : default=None, None and "auto"
         As in `estimate_risk`. Because a kernel is biased, a verdict on a smoothed
-        policy has to hold at half the bandwidth too.
+        policy has to hold at half the bandwidth too, with room for the bias left.
 
     Returns
     -------

@@ -64,6 +64,7 @@ class Contest:
         # All policies that are weighed here share one cross-fitted loss model.
         self._weighing = {
             "needs_model": self.risk.needs_model,
+            "self_normalised": self.risk.self_normalised,
             "models": {},
             **weighing,
         }
@@ -125,9 +126,11 @@ class Contest:
         return weigh(policies, *self._log, greedy=greedy, **self._weighing | changes)
 
     @cached_property
-    def _stricter_blocks(self) -> Blocks:
+    def _other_widths(self) -> list[Blocks]:
+        """The rows under half of the caveat's settings, and under twice."""
         caveat: Any = self.sides[0].caveat or self.sides[1].caveat
-        return self._weigh(self._policies, self._greedy, **caveat.stricter)
+        changes = ({k: f * v for k, v in caveat.settings.items()} for f in (0.5, 2))
+        return [self._weigh(self._policies, self._greedy, **c) for c in changes]
 
     def _judge(self, blocks: Blocks, rule: IntervalRule) -> tuple[Evidence, Evidence]:
         sides = blocks, blocks.map(attrgetter("baseline"))
@@ -151,13 +154,16 @@ class Contest:
             *sides, rules, self._contradiction, self._misread
         )
         caveat = sides[0].caveat or sides[1].caveat
-        if caveat and caveat.stricter and result.verdict != "inconclusive":
+        if caveat and caveat.settings and result.verdict != "inconclusive":
             try:
-                sides = self._judge(narrow(self._stricter_blocks), rule)
-                second = _reach_verdict(*sides, rules, None)[0].verdict
+                half, twice = (
+                    _reach_verdict(*self._judge(narrow(blocks), rule), rules, None)[0]
+                    for blocks in self._other_widths
+                )
+                holds = _is_confirmed(result, half, twice)
             except NoOverlapError:
-                second = "inconclusive"
-            if second != result.verdict:
+                holds = False
+            if not holds:
                 result = _withdrawn(result, caveat)
         return result, doubts
 
@@ -199,11 +205,23 @@ def _reach_verdict(
     return result, objections + _of_both(*doubts)
 
 
+def _is_confirmed(result: Comparison, half: Comparison, twice: Comparison) -> bool:
+    """Tell whether a verdict holds under a narrower kernel, with room for its bias.
+
+    Halving alone leaves too much where the bias is large, as at an end of the logged
+    range. The room is what doubling adds in the verdict's favour, which has little
+    noise.
+    """
+    sign, end = (-1, half.upper) if result.verdict == "better" else (1, half.lower)
+    room = sign * (twice.difference - result.difference)
+    return half.verdict == result.verdict and sign * end > room
+
+
 def _withdrawn(result: Comparison, caveat: Caveat) -> Comparison:
-    options = ", ".join(f"{name}={v:.3g}" for name, v in caveat.stricter.items())
+    options = ", ".join(f"{name}={v / 2:.3g}" for name, v in caveat.settings.items())
     note = (
-        f'These figures say "{result.verdict}", but that does not hold with {options}, '
-        "which has less bias. So no verdict is given. More rows may settle it."
+        f'These figures say "{result.verdict}", but that does not hold with {options} '
+        "and room for its bias. So no verdict is given. More rows may settle it."
     )
     return replace(result, verdict="inconclusive", notes=(note, *result.notes))
 

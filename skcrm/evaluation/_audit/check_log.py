@@ -18,6 +18,7 @@ from skcrm._spaces import infer_space
 from skcrm._spaces.discrete import Tally
 from skcrm.evaluation._audit.agreement import Agreement, measure_agreement
 from skcrm.evaluation._audit.contradiction import find_contradiction
+from skcrm.evaluation._audit.densities import tally
 from skcrm.evaluation._report import Report
 from skcrm.evaluation._weighing import check_feedback
 
@@ -142,12 +143,13 @@ def check_log(
             "classes is only for a vector of actions. Leave it out: labels and "
             "Candidates already say which actions exist."
         )
-    tallies = space.tallies(feedback, mass)
-    (rows, p, actions), (agreement, suspect) = tallies[0], _test(tallies, mass, groups)
+    tallies = tally(space, X, feedback, mass, groups)
+    rows, p, actions, _, remedy = tallies[0]
+    agreement, suspect = _test(tallies, mass, groups)
     weights = mass[rows] * (p.min() / p)
     effective = effective_size(weights.sum(), weights @ weights)
     n_signal = n_rows - int(np.unique(losses, return_counts=True)[1].max())
-    certain = float(np.average(p > _CERTAIN, weights=mass[rows]))
+    certain = float(np.average(p > _CERTAIN * space.max_prob, weights=mass[rows]))
     named = actions.counts if space.has_named_actions else {}
     never = tuple(k for k, count in named.items() if count == 0)
     rarely = tuple(k for k, count in named.items() if 0 < count < _RARE_COUNT)
@@ -157,12 +159,14 @@ def check_log(
     if found := leak or find_contradiction(X, feedback, groups=groups):
         problems["disagreement"] = found
     elif agreement.p_value < _SIGNIFICANCE:
+        remedy = remedy or (
+            "Were rows filtered after the draw, or the propensities logged for another "
+            "action? If actions are not always on offer, pass Candidates"
+        )
         problems["disagreement"] = (
-            f"The action {suspect!r} was taken "
-            f"{agreement.ratio:.3g} times as often as the propensities imply. Were "
-            "rows filtered after the draw, or the propensities logged for another "
-            "action? If actions are not always on offer, pass Candidates; if whole "
-            f"groups were assigned, pass {advice(python='groups', command='--group')}."
+            f"The action {suspect!r} was taken {agreement.ratio:.3g} times as often as "
+            f"the propensities imply. {remedy}; if whole groups were assigned, pass "
+            f"{advice(python='groups', command='--group')}."
         )
     if certain > _MOSTLY:
         problems["deterministic"] = (
@@ -208,8 +212,8 @@ def check_log(
 def _test(tallies: list[Tally], mass: Array, groups: Any) -> tuple[Agreement, Any]:
     """Return the agreement over all tallies, and the action that fits worst."""
     found = []
-    for rows, p, (names, codes, offered, is_complete, _) in tallies:
-        own = None if groups is None else groups[rows]
+    for rows, p, (names, codes, offered, is_complete, _), unit, _ in tallies:
+        p, own = p * unit, None if groups is None else groups[rows]
         agreement = measure_agreement(codes, p, mass[rows], offered, is_complete, own)
         found.append((agreement, names[agreement.code]))
     worst, name = min(found, key=lambda pair: pair[0].p_value)
