@@ -145,3 +145,8 @@ def test_joined_files_may_differ_in_their_encoding(save):
 
 def test_a_wrong_ending_is_no_matter(save):
     assert len(read_table(save("offer,sale,p\n1,0,1", "log.csv.gz"), **ROLES)[1]) == 1
+
+
+def test_a_declared_separator_need_not_be_ascii(save):
+    path = save('sep=§\noffer§sale§p\n"§5"§0§1§\n')
+    assert read_table(path, **ROLES)[1].actions.tolist() == ["§5"]

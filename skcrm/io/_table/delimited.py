@@ -29,7 +29,7 @@ def read_delimited(
     """Yield the rows of each block, but for repeated headers and empty rows."""
     names = header.names
     for rows, lines in _cut_rows(blocks, header, name):
-        columns = _parse(rows, lines, header, name).columns
+        columns = _parse(rows, lines, header, name)
         sheet = Sheet(
             name, names, columns, lines, "line", True, header.separator, fields=names
         )
@@ -88,20 +88,22 @@ def _cut_rows(
 
 
 def _parse(rows: list[str], lines: Array, header: Header, name: str) -> Any:
-    """Return a table with a row for each of `rows`, which are made to fit in place."""
+    """Return the columns of `rows`. Uneven rows are made to fit, in place."""
     uneven: list[Any] = []
 
     def set_aside(row: Any) -> str:
         uneven.append(row)
         return "skip"
 
-    text = ("\n".join(rows) + "\n").encode()
+    # pyarrow takes only ASCII, so the unit separator stands in for a mark such as §.
+    mark = header.separator if header.separator.isascii() else "\x1f"
+    text = ("\n".join(rows) + "\n").replace(header.separator, mark).encode()
     keys = [str(i) for i in range(len(header.names))]
     table = csv.read_csv(
         pa.py_buffer(text),
         csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(text)),
         csv.ParseOptions(
-            delimiter=header.separator,
+            delimiter=mark,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
@@ -114,9 +116,15 @@ def _parse(rows: list[str], lines: Array, header: Header, name: str) -> Any:
         ),
     )
     for row in uneven:
-        place = f"{name}, line {lines[row.number - 1]}"
-        rows[row.number - 1] = _fit(row.text, row.actual_columns, header, place)
-    return _parse(rows, lines, header, name) if uneven else table
+        i = row.number - 1
+        rows[i] = _fit(rows[i], row.actual_columns, header, f"{name}, line {lines[i]}")
+    if uneven:
+        return _parse(rows, lines, header, name)
+    if mark == header.separator:
+        return table.columns
+    return [
+        pc.replace_substring(cells, mark, header.separator) for cells in table.columns
+    ]
 
 
 def _fit(text: str, n_cells: int, header: Header, place: str) -> str:
