@@ -13,10 +13,9 @@ class Caveat(NamedTuple):
     note: str
     #: Whether the interval is that of another quantity than the policy's own risk.
     ignores_bias: bool = False
-    #: Shown among the result's settings.
+    #: Widths that the bias grows with. A result shows them among its settings, and a
+    #: verdict has to hold at half of them too.
     settings: Mapping[str, float] = {}
-    #: The options of a second reading, under which a verdict has to hold too.
-    stricter: Mapping[str, Any] = {}
     #: Whether the rows' losses may rightly lie outside the range of the logged ones.
     rescales_losses: bool = False
 

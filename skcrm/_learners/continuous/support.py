@@ -7,12 +7,9 @@ import numpy as np
 
 from skcrm._base.parameters import check_number
 from skcrm._learners.continuous.search import Search
-from skcrm._learners.linear.overlap import (
-    Overlap,
-    describe_log_fault,
-    describe_poor_overlap,
-)
+from skcrm._learners.linear.overlap import describe_log_fault, describe_mean_weight
 from skcrm._optim.problem import Problem
+from skcrm._risks.overlap import COLLAPSED_ROWS
 from skcrm._spaces import Continuous
 
 _MOST_HELD_BACK = 0.2
@@ -40,11 +37,18 @@ def bounded_space(logged: Continuous, bounds: Any) -> Continuous:
 def describe_trouble(problem: Problem, found: Search) -> str | None:
     """Return why the winning policy should not be trusted as it is, if so."""
     best = found.standings[found.criteria.argmin()]
-    overlap = Overlap(best.mean_weight, best.effective_sample_size)
-    if found.held_back <= _MOST_HELD_BACK or describe_log_fault(problem):
-        return describe_poor_overlap(problem, overlap, _REMEDY)
-    return (
-        f"For {found.held_back:.0%} of the rows, the modelled loss is lowest at the "
-        "end of the actions that were logged, and predict stops there. A better action "
-        "may lie beyond: explore it with sample(X, epsilon=...), or narrow bounds."
-    )
+    if fault := describe_log_fault(problem):
+        return fault
+    if found.held_back > _MOST_HELD_BACK:
+        return (
+            f"For {found.held_back:.0%} of the rows, the modelled loss is lowest at "
+            "the end of the actions that were logged, and predict stops there. A "
+            "better action may lie beyond: explore it with epsilon, or narrow the "
+            "bounds."
+        )
+    if best.effective_sample_size < min(COLLAPSED_ROWS, problem.n_rows / 4):
+        return (
+            f"Only {best.effective_sample_size:.1f} effective rows took actions near "
+            f"the policy's, so the log says little about it. {_REMEDY}"
+        )
+    return describe_mean_weight(best.mean_weight, _REMEDY)
