@@ -100,7 +100,13 @@ class ModelPolicy(Policy):
         if kind is not None and kind.feedback_class is not Feedback:
             distribution = learner.__skcrm_distribution__(self._transform(X))
             return distribution.greedy() if self.greedy else distribution
-        if isinstance(learner, FixedPolicy) or _is_declared(X, logged):
+        is_declared = _is_declared(X, logged)
+        if is_declared and kind is not None:
+            # One of the classifiers, whose table may mean something to this kind.
+            return TablePolicy(model.predict_proba(X), None, self.greedy).distribution(
+                X, logged
+            )
+        if isinstance(learner, FixedPolicy) or is_declared:
             decisions = DecisionPolicy(model.predict, getattr(learner, "classes", None))
             return decisions.distribution(X, logged)
         if self.greedy:

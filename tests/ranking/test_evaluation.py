@@ -13,6 +13,7 @@ from skcrm import (
     CRMRanker,
     Feedback,
     FixedPolicy,
+    NormPOEMClassifier,
     RankingFeedback,
     make_counterfactual_scorer,
 )
@@ -127,6 +128,15 @@ def test_one_slot_agrees_with_candidates(assume):
     ranked = compare(table, X, logs[0], assume=assume, logger=UNIFORM)
     plain = compare(table, X, logs[1])
     assert_allclose([ranked.lower, ranked.upper], [plain.lower, plain.upper], rtol=1e-6)
+
+
+def test_a_classifier_over_candidates_is_a_plackett_luce_policy():
+    model = NormPOEMClassifier().fit(X, LOG.slates[:, 0], LOG.losses[:, 0], 1 / 6)
+    risks = [
+        estimate_risk(policy, X, LOG, assume="position").risk
+        for policy in (model, model.predict_proba(X))
+    ]
+    assert risks[0] == pytest.approx(risks[1])
 
 
 @pytest.mark.parametrize("loss_model", [None, LinearRegression()])
