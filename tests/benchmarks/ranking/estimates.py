@@ -13,6 +13,7 @@ from sklearn.linear_model import Ridge
 
 from skcrm import FixedPolicy, RankingFeedback
 from skcrm._experiments.tables import markdown
+from skcrm._risks.summary import NoOverlapError
 from skcrm.evaluation import estimate_risk
 from skcrm.exceptions import OverlapWarning
 from tests.benchmarks.ranking.logs import Queries, Split, fit_to_grades, load_queries
@@ -63,19 +64,23 @@ def measure(split, n_logs):
             )
             for assume in assumptions:
                 options = {"logger": logger[log.rows]} if assume == "additive" else {}
-                found = estimate_risk(
-                    policy, asked.X, feedback, assume=assume, **options
+                try:
+                    found = estimate_risk(
+                        policy, asked.X, feedback, assume=assume, **options
+                    )
+                except NoOverlapError:
+                    continue
+                hit = found.lower <= truth <= found.upper
+                yield (
+                    outcome,
+                    assume,
+                    (found.risk - truth, hit, found.upper - found.lower),
                 )
-                hit, width = (
-                    found.lower <= truth <= found.upper,
-                    found.upper - found.lower,
-                )
-                yield outcome, assume, (found.risk - truth, hit, width)
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=30, help="for each of six splits")
+    parser.add_argument("--logs", type=int, default=25, help="for each of six splits")
     n_logs, queries = parser.parse_args(argv).logs, load_queries()
     results, table = defaultdict(list), []
     with warnings.catch_warnings(action="ignore", category=OverlapWarning):
@@ -86,8 +91,18 @@ def main(argv=None):
         errors, hits, widths = np.transpose(figures)
         sizes = errors.mean(), np.sqrt(np.mean(errors**2)), np.median(widths)
         cells = [f"{size:.3f}" for size in sizes]
-        table.append([outcome, str(assume), *cells, f"{hits.mean():.1%}"])
-    header = ["Outcome", "assume", "Bias", "RMSE", "Median width", "Coverage"]
+        table.append(
+            [outcome, str(assume), str(len(hits)), *cells, f"{hits.mean():.1%}"]
+        )
+    header = [
+        "Outcome",
+        "assume",
+        "Answered",
+        "Bias",
+        "RMSE",
+        "Median width",
+        "Coverage",
+    ]
     print(markdown(header, table))
 
 
