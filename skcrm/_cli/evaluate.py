@@ -8,6 +8,7 @@ from skcrm import FixedPolicy
 from skcrm._cli import flags
 from skcrm._cli.explain import Explanation
 from skcrm._cli.output import add_json_flag, print_result
+from skcrm._cli.ranking import settle_assumption
 from skcrm._cli.verdict import add_verdict_flags, judge, read_by
 from skcrm.io import Log, read_log
 from skcrm.io._log.foreign import read_decisions
@@ -52,6 +53,7 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print the verdict."""
     policy, log = _read_column(args) if args.policy_column else _read_model(args)
+    settle_assumption(args, log)
     unseen = UnseenCategories(policy).add(log.X).report()
     explanation = Explanation(judge(args, policy, log, read_by(args, log)))
     fields = {

@@ -41,6 +41,17 @@ def add_role_flags(parser: argparse.ArgumentParser, note: str) -> None:
     )
     add_decision_flag(group)
     group.add_argument(
+        "--position",
+        metavar="COLUMN",
+        help="with --decision, in place of --action: the slot of each shown candidate, "
+        "from 1; --propensity is then given the slots above",
+    )
+    group.add_argument(
+        "--marginal",
+        metavar="COLUMN",
+        help="with --position, the probability of that candidate in that slot",
+    )
+    group.add_argument(
         "--group",
         metavar="COLUMN",
         help="rows that may depend on each other, such as those of one user",

@@ -13,6 +13,7 @@ from skcrm._cli.explain import Explanation
 from skcrm._cli.learners import add_learner_flags, fit_model, name_other_learners
 from skcrm._cli.output import add_json_flag, check_target, print_result, say
 from skcrm._cli.page import write_page
+from skcrm._cli.ranking import settle_assumption
 from skcrm._cli.verdict import LogInOutcome, add_verdict_flags, audit, judge, read_by
 from skcrm.io import read_log
 from skcrm.io._log.later import UnseenCategories
@@ -69,6 +70,7 @@ def run(args: argparse.Namespace) -> None:
             "The log has no column left to use as a feature. Name some with "
             "--features; a constant column will do to find the best single action."
         )
+    settle_assumption(args, log)
     is_held = log.hold_out(args.holdout, random_state=args.seed)
     train, test = np.flatnonzero(~is_held), np.flatnonzero(is_held)
     report, by = audit(log), read_by(args, log)

@@ -10,6 +10,7 @@ from skcrm import (
     BudgetClassifier,
     CandidateTransformer,
     CRMClassifierCV,
+    CRMRanker,
     PolicyTreeClassifier,
     StackedPOEMClassifier,
     make_table_encoder,
@@ -66,13 +67,22 @@ def _budgeted(args: argparse.Namespace, log: Log) -> Steps:
     return [("policy", BudgetClassifier(learner, random_state=args.seed, **limits))]
 
 
+def _ranker(args: argparse.Namespace, log: Log) -> Steps:
+    ranker = CRMRanker(n_jobs=args.n_jobs, random_state=args.seed, verbose=1)
+    return [*encoding_steps(log), ("policy", ranker)]
+
+
 LEARNERS = {
     "linear": Learner(_linear, "a tuned linear policy"),
     "stacked": Learner(_stacked, "a non-linear one, which is often better on tables"),
     "tree": Learner(_tree, "a rule that you can read"),
 }
 #: Flags that call for a learner of their own, by their names in `args`.
-BY_FLAG: dict[str, Builder] = {"cost": _budgeted, "budget": _budgeted}
+BY_FLAG: dict[str, Builder] = {
+    "cost": _budgeted,
+    "budget": _budgeted,
+    "position": _ranker,
+}
 
 
 def add_learner_flags(parser: argparse.ArgumentParser) -> None:

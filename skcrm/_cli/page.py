@@ -194,7 +194,10 @@ def _diagnostics(judged: Judged, audit: LogReport, setup: list[str]) -> Iterable
         "estimates are fragile if much of the weight lies on few rows."
     )
     ax = _new_axes(5.6, 3.4)
-    WeightDisplay.from_estimator(judged.policy, judged.X, judged.feedback, ax=ax)
+    slates = {name: judged.options.get(name) for name in ("assume", "logger")}
+    WeightDisplay.from_estimator(
+        judged.policy, judged.X, judged.feedback, ax=ax, **slates
+    )
     yield _picture(ax, "A histogram of the rows' weights") + "</div>"
 
 

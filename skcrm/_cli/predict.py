@@ -17,7 +17,7 @@ from skcrm._base.typing import Array
 from skcrm._cli import flags
 from skcrm._cli.output import check_target
 from skcrm.io._log.options import Options
-from skcrm.io._log.recipe import load_model
+from skcrm.io._log.recipe import load_model, recipe_of
 from skcrm.io._log.serve import write_decisions
 
 _CHUNK_SIZE = 20_000
@@ -31,7 +31,8 @@ def add_parser(subparsers: Any) -> None:
         help="choose actions with a saved model",
         description="Write a CSV with an action and its propensity for each row. A "
         "table's columns come along, so that adding the outcome makes it a log. In a "
-        "long table, the action's column marks each decision's chosen row with 1.",
+        "long table, the action's column marks each decision's chosen row with 1. "
+        "A ranker writes each shown row's slot, its propensity and its marginal.",
     )
     parser.add_argument("model", type=Path, metavar="MODEL", help=flags.MODEL_HELP)
     flags.add_log_argument(parser, "FILE", "+")
@@ -74,11 +75,21 @@ def run(args: argparse.Namespace) -> None:
         settings = {"epsilon": args.epsilon or 0.0, "greedy": args.greedy}
         return sample_actions(model, X, **settings, random_state=rng)
 
+    def decide_slates(X: Any) -> tuple[Array, ...]:
+        slates, propensities = decide(X)
+        served = {
+            "epsilon": args.epsilon or 0.0,
+            "greedy": args.greedy or not args.sample,
+        }
+        marginals = model[-1].marginals(model[:-1].transform(X), slates, **served)
+        return slates, propensities, marginals
+
+    answer: Any = decide_slates if recipe_of(model).get("position") else decide
     options = Options(**flags.reading_options(args))
     is_tsv = args.output is not None and args.output.suffix.lower() == ".tsv"
     layout: Any = {"chunk_size": _CHUNK_SIZE, "separator": "\t" if is_tsv else None}
     with _open_output(args.output) as file:
-        write_decisions(model, decide, flags.source_of(args), options, file, **layout)
+        write_decisions(model, answer, flags.source_of(args), options, file, **layout)
 
 
 def _check_flags(args: argparse.Namespace) -> None:

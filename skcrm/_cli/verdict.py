@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._cli.ranking import add_assume_flags, slate_options
 from skcrm._data.indexing import take_rows
 from skcrm.evaluation import (
     Comparison,
@@ -57,6 +58,7 @@ def add_verdict_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="judge the policy as leaving decisions of propensity 1 as logged",
     )
+    add_assume_flags(group)
 
 
 def audit(log: Log) -> LogReport:
@@ -94,6 +96,7 @@ def judge(
         "loss_range": (low, high) if known and low < high else None,
         "groups": groups,
     }
+    options |= slate_options(args, policy, log, rows)
     reward = log.recipe.get("reward")
     named: dict[str, Any] = {
         "outcome": reward or log.recipe.get("loss"),

@@ -66,6 +66,8 @@ class WeightDisplay:
         greedy: bool = False,
         n_bins: int = 40,
         ax: Any = None,
+        assume: str | None = None,
+        logger: Any = None,
     ) -> Self:
         """Weigh a log for a policy, and draw the weights.
 
@@ -81,6 +83,8 @@ class WeightDisplay:
             The number of bins, equally wide on a logarithmic axis.
         ax : matplotlib Axes, default=None
             Where to draw. By default a new figure.
+        assume, logger : default=None
+            For slates, as in :func:`skcrm.evaluation.estimate_risk`.
 
         Returns
         -------
@@ -88,7 +92,14 @@ class WeightDisplay:
         """
         check_number("n_bins", n_bins, 1, integer=True)
         check_number("M", M, 0, brackets="(]", options=[None])
-        blocks = weigh({"policy": policy}, X, feedback, greedy=(greedy,))
+        blocks = weigh(
+            {"policy": policy},
+            X,
+            feedback,
+            greedy=(greedy,),
+            assume=assume,
+            logger=logger,
+        )
         summary = summarise(blocks)
         if summary.max_weight == 0:
             raise ValueError(

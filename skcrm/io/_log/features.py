@@ -66,6 +66,9 @@ def choose_by_value(
         return {}
     declared, left_out = spell(options.categorical, cells.sheet), {}
     for name, column in frame.items():
+        if options.position and _tells_shown(cells, name, options.position):
+            left_out[name] = "filled only where shown"
+            continue
         if options.decision and cells.is_shared(name):
             column = column.iloc[starts_of(cells.counts)]
             if _reason_in_name(name) == "id" and name not in declared:
@@ -118,6 +121,13 @@ def _reason_in_values(name: str, column: Any) -> str | None:
     is_timed = {"time", "timestamp", "epoch", "unix", "created"} & set(_words(name))
     # Seconds since 1970 passed this in 1973.
     return "timestamp" if is_timed and numbers[0] > 1e8 else None
+
+
+def _tells_shown(cells: DecisionCells, name: str, position: str) -> bool:
+    """Tell a score or an outcome that only the shown candidates have."""
+    slots = cells.stacked(position)
+    is_alike = cells.stacked(name).is_valid().equals(slots.is_valid())
+    return bool(slots.null_count and is_alike)
 
 
 def _is_flag(sheet: Sheet, position: int) -> bool:

@@ -47,6 +47,8 @@ def read_decisions(log: Log, name: str) -> Array:
     if log.cells is None:
         raise ValueError("Only a table can have a column of decisions.")
     recipe, sheet = log.recipe, log.cells.sheet
+    if recipe.get("position"):
+        return _ranked_positions(log, name)
     if recipe.get("decision"):
         return _marked_positions(log, name)
     if len(recipe["action"]) > 1:
@@ -84,3 +86,13 @@ def _marked_positions(log: Log, name: str) -> Array:
         problem = "must be 1 in one of this decision's rows, and 0 in the others."
         cells.sheet.refuse(cells.order[starts[is_bad.argmax()]], name, f"it {problem}")
     return np.flatnonzero(is_marked) - starts
+
+
+def _ranked_positions(log: Log, name: str) -> Array:
+    """Return the lists whose slots, from 1, stand in a column of a long table."""
+    roles, sheet = Options(decision=log.recipe["decision"]).roles(), log.cells.sheet
+    reader = TableReader(roles, features=[], is_text={}, decimal=log.recipe["decimal"])
+    reader.read(sheet)
+    decisions: Any = reader.decisions
+    rows = decisions.shown_rows(reader.columns.numbers(sheet, name, None), name)
+    return np.where(rows >= 0, decisions.positions[rows], -1)

@@ -9,11 +9,12 @@ from skcrm._base.wording import argument
 from skcrm.io._table.roles import Roles
 
 #: The options that name the feedback. A saved model remembers them.
-ROLES = ("action", "propensity", "loss", "reward", "decision")
+ROLES = ("action", "propensity", "loss", "reward", "decision", "position", "marginal")
 FORMATS = ("table", "cb", "cb_adf", "dsjson")
-#: What `predict` calls its propensities, if the model's log had no such column.
+#: What `predict` calls its probabilities, if the model's log had no such columns.
 PROPENSITY_COLUMN = "propensity"
 _FOR_FEATURES = ("features", "exclude", "categorical", "format", "n_bits", "n_actions")
+MARGINAL_COLUMN = "marginal"
 _FOR_HASHED = ("n_bits", "n_actions", "on_error")
 
 
@@ -26,6 +27,8 @@ class Options:
     loss: str | None = None
     reward: str | None = None
     decision: str | None = None
+    position: str | None = None
+    marginal: Any = None
     features: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
@@ -54,7 +57,8 @@ class Options:
 
     def refuse_settled(self, recipe: dict[str, Any]) -> None:
         """Refuse an option that a saved model has settled."""
-        names = [*_FOR_FEATURES, *["decision"] * (not recipe.get("decision"))]
+        kinds = [name for name in ("decision", "position") if not recipe.get(name)]
+        names = [*_FOR_FEATURES, *kinds]
         for name in names:
             if getattr(self, name) is not None:
                 raise ValueError(

@@ -33,6 +33,7 @@ def read_log(source: Any, *, like: Any = None, **options: Any) -> Log:
         - `action`, `propensity`, `loss`, `reward`, `decision`, `features`,
           `categorical`, `decimal` and `encoding`, as in `read_table`. The
           propensity may also be text such as "1/3" or "mail=1/4,sms=3/4";
+        - `position` and `marginal`, as in `read_table`, for slates;
         - `exclude`, further columns that are not features;
         - `time` and `group`, the columns of each row's time and group;
         - `n_bits`, `n_actions` and `on_error`, as in `read_vw`;
@@ -58,7 +59,7 @@ def read_log(source: Any, *, like: Any = None, **options: Any) -> Log:
     check_option("format", settings.format, (None, *FORMATS))
     if has_recipe(like):
         return _read_later(source, settings, like)
-    is_table = settings.action or hasattr(source, "columns")
+    is_table = settings.action or settings.position or hasattr(source, "columns")
     kind = settings.format or ("table" if is_table else format_of(source))
     settings.refuse_idle(source, kind)
     if kind != "table":

@@ -12,7 +12,7 @@ from skcrm._data.candidates import starts_of
 from skcrm.io._log.cells import DecisionCells
 from skcrm.io._log.hashed import read_hashed_contexts
 from skcrm.io._log.later import UnseenCategories
-from skcrm.io._log.options import PROPENSITY_COLUMN, Options
+from skcrm.io._log.options import MARGINAL_COLUMN, PROPENSITY_COLUMN, Options
 from skcrm.io._log.recipe import Recipe, recipe_of
 from skcrm.io._log.tables import read_table_contexts
 from skcrm.io._table import cells as _cells
@@ -20,8 +20,8 @@ from skcrm.io._table.column_reader import holds_numbers
 from skcrm.io._table.header import matches
 from skcrm.io._table.sheet import Sheet
 
-#: From contexts to actions and their propensities.
-Decide = Callable[[Any], tuple[Array, Array]]
+#: From contexts to actions and their propensities, and for slates their marginals.
+Decide = Callable[[Any], tuple[Array, ...]]
 
 
 def write_decisions(
@@ -56,21 +56,32 @@ def write_decisions(
 
 
 def _answer_names(recipe: Recipe) -> list[str]:
-    propensity = recipe["propensity"]
-    is_column = isinstance(propensity, str)
-    return [*recipe["action"], propensity if is_column else PROPENSITY_COLUMN]
+    def column(role: str, default: str) -> str:
+        return recipe[role] if isinstance(recipe[role], str) else default
+
+    propensity = column("propensity", PROPENSITY_COLUMN)
+    if recipe.get("position"):
+        return [recipe["position"], propensity, column("marginal", MARGINAL_COLUMN)]
+    return [*recipe["action"], propensity]
 
 
 def _answer(
-    recipe: Recipe, cells: DecisionCells, actions: Array, propensities: Array
+    recipe: Recipe, cells: DecisionCells, actions: Array, *chances: Array
 ) -> list[Array]:
     """Return the columns of `_answer_names`, with a cell for each row of the sheet."""
+    by_column = actions.reshape(len(actions), -1)
     if not recipe.get("decision"):
-        return [*actions.reshape(len(actions), -1).T, propensities]
-    chosen = cells.order[starts_of(cells.counts) + actions]
-    marks, chances = np.zeros(len(cells.sheet), int), np.full(len(cells.sheet), None)
-    marks[chosen], chances[chosen] = 1, propensities
-    return [marks, chances]
+        return [*by_column.T, *chances]
+    # A chosen candidate is marked as a slate with one slot would be.
+    rows, slots = np.nonzero(by_column >= 0)
+    shown = cells.order[starts_of(cells.counts)[rows] + by_column[rows, slots]]
+    columns = np.full((1 + len(chances), len(cells.sheet)), None)
+    columns[0] = None if recipe.get("position") else 0
+    columns[0, shown] = slots + 1
+    for column, values in zip(columns[1:], chances, strict=True):
+        table = np.broadcast_to(values.reshape(len(actions), -1), by_column.shape)
+        column[shown] = table[rows, slots]
+    return list(columns)
 
 
 class _Writer:

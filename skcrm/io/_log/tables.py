@@ -14,7 +14,13 @@ from skcrm.io._log import features, mistakes
 from skcrm.io._log.cells import DecisionCells, codes_of
 from skcrm.io._log.dates import read_times
 from skcrm.io._log.log import Log
-from skcrm.io._log.options import PROPENSITY_COLUMN, ROLES, Options, parse_design
+from skcrm.io._log.options import (
+    MARGINAL_COLUMN,
+    PROPENSITY_COLUMN,
+    ROLES,
+    Options,
+    parse_design,
+)
 from skcrm.io._log.recipe import Recipe
 from skcrm.io._table.column_reader import holds_numbers
 from skcrm.io._table.header import list_columns, matches
@@ -134,11 +140,19 @@ def _complete(
         learned = replace(learned, loss=None, reward=None)
     given = {name: value for name, value in vars(options).items() if value is not None}
     options = replace(learned, **given)
-    if "propensity" in given:
+    if given.keys() & {"propensity", "marginal"}:
         options = _settle_propensity(source, options)
-    elif options.is_designed and matches(PROPENSITY_COLUMN, _header(source, options)):
+    is_designed = "propensity" not in given and options.is_designed
+    if is_designed and matches(PROPENSITY_COLUMN, _header(source, options)):
         # The model's own draws, as predict writes them, are not those of the design.
         options = replace(options, propensity=PROPENSITY_COLUMN)
+    lacks_column = "marginal" not in given and not isinstance(options.marginal, str)
+    if (
+        options.position
+        and lacks_column
+        and matches(MARGINAL_COLUMN, _header(source, options))
+    ):
+        options = replace(options, marginal=MARGINAL_COLUMN)
     if options.group or not group:
         return options, []
     if matches(group, _header(source, options)):
@@ -152,10 +166,12 @@ def _complete(
 
 def _settle_propensity(source: Any, options: Options) -> Options:
     """Take text such as 1/3 for a number, unless a column has that name."""
-    design = parse_design(options.propensity)
-    if design is None or matches(options.propensity, _header(source, options)):
-        return options
-    return replace(options, propensity=design)
+    for name in ("propensity", "marginal"):
+        text = getattr(options, name)
+        design: Any = parse_design(text)
+        if design is not None and not matches(text, _header(source, options)):
+            options = replace(options, **{name: design})
+    return options
 
 
 def _header(source: Any, options: Options) -> list[str]:
@@ -166,8 +182,9 @@ def _header(source: Any, options: Options) -> list[str]:
 
 
 def _require_roles(source: Any, options: Options) -> None:
-    has_propensity = options.propensity is not None
-    if not (options.action and has_propensity and (options.loss or options.reward)):
+    has_action = options.action or options.position
+    has_propensity = options.propensity is not None or options.marginal is not None
+    if not (has_action and has_propensity and (options.loss or options.reward)):
         action, propensity, loss, reward = map(argument, ROLES[:4])
         raise ValueError(
             f"The log is a table: name its columns with {action}, {propensity}, and "
