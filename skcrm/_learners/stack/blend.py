@@ -26,7 +26,7 @@ from skcrm.evaluation._selection import HeldOut, Standing, judge_policies
 # The spread of the start's scores, at which a draw is nearly always the best action.
 _SHARPNESS = 6.0
 # The penalty on leaving the start, in units of (choices + 1) / rows.
-_TOWARD_START = 2.0
+_TOWARD_START = 10.0
 # The start leans to the logger by this share of the noise in the least squares.
 _TOWARD_LOGGER = 0.5
 # A member with less than this share of the weight is dropped.
@@ -72,10 +72,9 @@ class Blender:
         scales = np.sqrt(shares @ design**2)
         scales[scales < 1e-6] = np.inf
         design *= np.sqrt(shares)[:, None] / scales
-        # A little ridge settles the factors of members that say the same.
-        ridge = np.eye(len(scales)) / np.sqrt(self._n_rows + 100)
-        y = np.r_[np.sqrt(shares) * (log.losses - mean_loss), np.zeros(len(scales))]
-        solution = nnls(np.vstack([design, ridge]), y)[0] / scales
+        y = np.sqrt(shares) * (log.losses - mean_loss)
+        contrasts = range(2, len(scales), 2)
+        solution = _sparse_fit(design, y, contrasts, self._n_rows) / scales
         factors, on_baseline = solution[2:].reshape(-1, 2), solution[0] - solution[1]
         intercept = mean_loss - means @ solution
         offset = intercept + on_baseline * baseline
@@ -164,6 +163,30 @@ class Blender:
     @property
     def _n_rows(self) -> float:
         return count_rows_and_mass(self.log)[0]
+
+
+def _sparse_fit(design: Array, y: Array, optional: range, n_rows: float) -> Array:
+    """Fit factors that are not negative, without the optional columns that add noise.
+
+    Those are removed one by one for as long as Akaike's criterion falls.
+    """
+    width = design.shape[1]
+    # A little ridge settles the factors of members that say the same.
+    ridge = np.eye(width, width + 1) / np.sqrt(n_rows + 100)
+    reduced = np.linalg.qr(np.vstack([np.c_[design, y], ridge]), mode="r")
+
+    def fit(removed: set[int]) -> tuple[Array, float]:
+        is_used = ~np.isin(np.arange(width), list(removed))
+        return nnls(reduced[:, :-1] * is_used, reduced[:, -1])
+
+    removed: set[int] = set()
+    while True:
+        factors, error = fit(removed)
+        removed |= {column for column in optional if not factors[column]}
+        errors = {c: fit(removed | {c})[1] for c in optional if c not in removed}
+        if len(errors) < 2 or min(errors.values()) ** 2 > error**2 * (1 + 2 / n_rows):
+            return factors
+        removed.add(min(errors, key=errors.__getitem__))
 
 
 def _has_weight(weights: Array) -> Array:

@@ -1,6 +1,7 @@
 """Members that are linear in a view. They suit every kind and number of actions."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,12 +15,18 @@ from skcrm._learners.stack.targets import (
     Targets,
     held_out_table,
 )
-from skcrm._nuisance.imitation import copy_logger, imitate
+from skcrm._nuisance.imitation import (
+    copy_logger,
+    mass_and_effective_rows,
+    start_penalty,
+)
 from skcrm._nuisance.ridge import cross_fit_ridge
 from skcrm._optim.block import Block
 from skcrm._optim.minimisers import FullBatch
+from skcrm._optim.penalties.l2 import L2
 from skcrm._optim.problem import Problem
 from skcrm._optim.products import linear_scores
+from skcrm._optim.terms.likelihood import Likelihood
 
 
 @dataclass
@@ -71,28 +78,30 @@ class Logistic(Member):
         log = targets.block(self.view)
         gains = targets.gains * (1 if log.row_weight is None else log.row_weight)
         problem = _problem(replace(log, row_weight=gains), self.view)
-        trains, tests = (
-            [_gaining(problem, s[side]) for s in splits] for side in (0, 1)
-        )
+        trains = [_gaining(problem, train) for train, _ in splits]
+        tests = [_gaining(problem, test) for _, test in splits]
         coefs = [problem.zeros()] * len(splits)
         best_fit, best, chosen = -np.inf, coefs, self.strength
         for strength in self.strength / 10.0 ** np.arange(5):
-            coefs = [
-                imitate(problem, LocalBlocks(train), FullBatch(), strength, start)
-                if train
-                else start
-                for train, start in zip(trains, coefs, strict=True)
-            ]
+            coefs = list(map(partial(_imitate, problem, strength), trains, coefs))
             fit = sum(map(_log_likelihood, tests, coefs))
             if fit <= best_fit:
                 break
             best_fit, best, chosen = fit, coefs, strength
         fits = (_stored("softmax", self.view, problem, coef) for coef in best)
         table = held_out_table(fits, targets, splits)
-        coef = imitate(
-            problem, problem.rows, FullBatch(), chosen, np.mean(best, axis=0)
-        )
+        coef = _imitate(problem, chosen, problem.whole, np.mean(best, axis=0))
         return CrossFit(table, _stored("softmax", self.view, problem, coef))
+
+
+def _imitate(problem: Problem, strength: float, log: Block, start: Array) -> Array:
+    """Maximise the likelihood, with a penalty in the problem's own units."""
+    if not len(log):
+        return start
+    rows = LocalBlocks(log)
+    mass, effective_rows = mass_and_effective_rows(rows)
+    penalty = L2(strength * start_penalty(problem.space, effective_rows), problem.units)
+    return problem.minimise(Likelihood(mass), rows, penalty, start, FullBatch()).coef
 
 
 def _problem(log: Block, view: str) -> Problem:

@@ -107,8 +107,7 @@ def choose_members(
 
 def _built_in_loss_models(targets: Targets, seed: int) -> dict[str, Member]:
     space, recipe, n_rows = targets.space, targets.views.recipe, len(targets.log)
-    # Otherwise a regressor would have to be asked about each of many columns.
-    suits_regressors = has_separate_models(space) or space.n_columns == 1
+    suits_regressors = _suits_regressors(space)
     members: dict[str, Member] = {"ridge": AdditiveRidge("numbers")}
     if has_separate_models(space):
         members["action_means"] = LossRegressor(DummyRegressor(), "numbers")
@@ -139,9 +138,14 @@ def _built_in_policies(
     if "kernel" in targets.views.recipe:
         members["kernel_logistic"] = Logistic("kernel", 1.0)
     # A forest that imitates whole label sets learns little about each label.
-    if _suits_forests(targets) and targets.space.n_choices == 1:
+    if _suits_forests(targets) and _suits_regressors(targets.space):
         members["gain_forest"] = GainForest(seed)
     return members
+
+
+def _suits_regressors(space: Any) -> bool:
+    """Tell whether no single model would have to be asked about many columns."""
+    return has_separate_models(space) or space.n_columns == 1
 
 
 def _suits_forests(targets: Targets) -> bool:

@@ -57,14 +57,11 @@ class Targets:
 def inverse_propensities(log: Block) -> Array:
     """Return clipped weights under which all actions are about equally frequent.
 
-    A label set's propensity is a long product, whose inverse is too noisy to use.
+    A label set's propensity is a long product, whose inverse is too noisy to use. The
+    weight is therefore the geometric mean over an action's choices.
     """
-    if log.space.n_choices > 1:
-        return np.ones(len(log))
-    logarithms = np.minimum(
-        -log.log_propensities, np.log(len(log) * log.space.n_columns) / 2
-    )
-    return np.exp(logarithms)
+    limit = np.log(len(log) * log.space.n_columns) / 2
+    return np.exp(np.minimum(-log.log_propensities / log.space.n_choices, limit))
 
 
 def gains_of(log: Block, baseline: Array) -> Array:

@@ -106,7 +106,9 @@ def to_bins(dense: Array, edges: Array) -> Array:
 
 def _is_numeric(table: Any) -> bool:
     dtypes = table.dtypes if hasattr(table, "columns") else [table.dtype]
-    if any(getattr(dtype, "kind", "O") not in "biuf" for dtype in dtypes):
+    if not all(
+        isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes
+    ):
         return False
     values = table.data if sparse.issparse(table) else table
     return bool(np.isfinite(np.asarray(values, dtype=float)).all())
