@@ -28,7 +28,11 @@ _LEAST_EVIDENCE = 20
 def fit_baseline(
     log: Block, views: Views, splits: Splits, held_out: Array, seed: int
 ) -> tuple[Array, list[Fitted]]:
-    """Return each row's cross-fitted baseline, and the parts for `baseline_of`."""
+    """Return the cross-fitted baseline, and the parts for `baseline_of`.
+
+    The baseline has a row for each row of the log. It is the sum of its two columns,
+    the linear and the boosted part.
+    """
     weights = log.mass * inverse_propensities(log)
     weights /= weights.mean()
     models = _models(log, views, seed)
@@ -40,7 +44,7 @@ def fit_baseline(
         mean = float(np.average(y, weights=row_weights))
         return {"view": view, "model": model, "mean": mean}
 
-    predictions = np.zeros((len(log), len(models)))
+    predictions = np.zeros((len(log), 2))
     for column, view in enumerate(models):
         for train, test in splits:
             part = fit(view, train)
@@ -55,7 +59,7 @@ def fit_baseline(
             if len(never_held_out):
                 predicted = part["model"].predict(inputs[view][never_held_out])
                 predictions[never_held_out, column] = predicted - part["mean"]
-    return predictions @ factors, parts
+    return predictions * factors, parts
 
 
 def _models(log: Block, views: Views, seed: int) -> dict[str, Any]:

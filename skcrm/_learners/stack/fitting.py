@@ -55,11 +55,12 @@ class Stacking:
         """Fit to a log whose features are the view `numbers`."""
         log = replace(log, losses=losses.standardise(log.losses).round(_DECIMALS) + 0.0)
         rows = _held_out_rows(splits)
-        baseline, parts = _alone(
+        columns, parts = _alone(
             partial(fit_baseline, log, views, splits, rows, self.seed)
         )
         logger = _alone(partial(LoggerCopy.of, log))
-        targets = Targets(log, views, baseline, gains_of(log, baseline))
+        baseline = columns.sum(axis=1)
+        targets = Targets(log, views, columns, gains_of(log, baseline))
         members, fits, blender = self._cross_fit(targets, splits, logger)
         logger_scores = -tabulate(logger.fitted, views.take(rows)).effects
         logged = blender.log.space.distribution(logger_scores)
@@ -94,7 +95,7 @@ class Stacking:
 
     def fit_labels(self, log: Block, views: Views, splits: Splits) -> StackFit:
         """Fit the policies to true labels, and weigh them by likelihood."""
-        targets = Targets(log, views, np.zeros(len(log)), np.ones(len(log)))
+        targets = Targets(log, views, np.zeros((len(log), 2)), np.ones(len(log)))
         members, fits, blender = self._cross_fit(targets, splits, None)
         weights = blender.maximise_likelihood()
         kept = self._refit(members, fits, targets, blender.factors(weights))

@@ -54,9 +54,9 @@ class AdditiveRidge(Member):
     view: str
 
     def cross_fit(self, targets: Targets, splits: Splits) -> CrossFit:
-        problem = _problem(
-            targets.block(self.view, losses=targets.residuals), self.view
-        )
+        # Its own linear baseline, fitted with the effects, is less noisy than ours.
+        losses = targets.log.losses - targets.baseline[:, 1]
+        problem = _problem(targets.block(self.view, losses=losses), self.view)
         ridge = cross_fit_ridge(problem, splits)
         coef = ridge.coef.copy()
         # The ridge measures its effects from the mean action, and a table from none.

@@ -22,7 +22,7 @@ class Targets:
 
     log: Block
     views: Views
-    #: The cross-fitted part of each loss that the context explains alone.
+    #: What the context alone explains of each loss: a linear and a boosted column.
     baseline: Array
     #: The weight with which a policy imitates each row, beside the row's mass.
     gains: Array
@@ -33,7 +33,7 @@ class Targets:
 
     @property
     def residuals(self) -> Array:
-        return self.log.losses - self.baseline
+        return self.log.losses - self.baseline.sum(axis=1)
 
     @property
     def weights(self) -> Array:
