@@ -279,7 +279,7 @@ class StackedPOEMClassifier(
             if len(log) < FEWEST_ROWS:
                 return [(np.arange(len(log)),) * 2]
             labels = check_actions(y, name="y")
-            y = Feedback(labels, np.ones(len(labels)), np.ones(len(labels)))
+            y = Feedback(labels, np.zeros(len(labels)), 1.0)
         return make_splits(self.cv, log, y, *arguments)[0]
 
     def _read_scores(self, read: Callable[[ActionSpace, Array], Any], X: Any) -> Any:

@@ -86,7 +86,7 @@ def test_results_show_each_member_and_the_stack():
     assert list(results.index) == [*model.weights_, "stack"]
     assert results.risk["stack"] == pytest.approx(truth.min(axis=1).mean(), abs=0.15)
     assert results.risk["logger"] == pytest.approx(truth.mean(), abs=0.15)
-    assert results.std_error["stack"] == 0 < results.std_error["logger"]
+    assert results.std_error["stack"] < 1e-9 < results.std_error["logger"]
     kept = {name for name, weight in model.weights_.items() if weight > 0}
     assert set(model._stack["members"]) == kept
     assert "ridge" not in kept
@@ -182,6 +182,28 @@ def test_forests_keep_to_their_bound_on_size(monkeypatch):
     forests = [m for name, m in model._stack["members"].items() if "forest" in name]
     assert forests
     assert all(len(pickle.dumps(forest)) < 2.5e5 for forest in forests)
+
+
+def test_sampled_trees_still_see_a_rare_action(monkeypatch):
+    monkeypatch.setattr(tree_members, "_MOST_ROWS_PER_TREE", 30)
+    X, actions = (
+        np.random.default_rng(0).normal(size=(600, 1)),
+        np.arange(600) % 12 == 0,
+    )
+    losses, propensities = actions != (X[:, 0] > 0), np.where(actions, 1 / 12, 11 / 12)
+    model = StackedPOEMClassifier(cv=2, random_state=0, policies=[])
+    results = model.fit(X, actions, losses, propensities).cv_results_
+    assert results["risk"][results["learner"].index("loss_forest")] < 0.15
+
+
+def test_the_ridge_is_not_given_a_second_linear_baseline():
+    rng = np.random.default_rng(0)
+    X, actions = rng.normal(size=(300, 40)), rng.integers(2, size=300)
+    losses = X.sum(axis=1) + actions * X[:, 0]
+    model = StackedPOEMClassifier(cv=2, random_state=0, policies=[])
+    effects = np.diff(model.fit(X, actions, losses, 0.5).predict_loss(X))[:, 0]
+    assert np.abs(effects - X[:, 0]).mean() < 0.05
+    assert [name for name, weight in model.weights_.items() if weight] == ["ridge"]
 
 
 def test_true_labels_are_learned_by_the_policies():

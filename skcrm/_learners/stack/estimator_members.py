@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
@@ -52,8 +51,9 @@ class Wrapped(Refitted):
         estimator, inputs, transformer = self.estimator, targets.views[self.view], None
         if self.view == "table":
             # Fitted once for all actions, it knows the categories of them all.
-            transformer = clone(estimator[0])
-            inputs = as_matrix(transformer.fit_transform(inputs, targets.log.losses))
+            transformer, y = clone(estimator[0]), targets.log.losses
+            y = None if y is None else targets.space.per_entry(y)[:, 0]
+            inputs = as_matrix(transformer.fit_transform(inputs, y))
             estimator = estimator[1:]
         fitted = self._fit(estimator, inputs, targets)
         return fitted | {"view": self.view, "transformer": transformer}
@@ -79,10 +79,16 @@ class LossRegressor(Wrapped):
         fewest = np.clip(counts.max() / 10, 1, _FEWEST_ROWS_PER_MODEL)
         actions = np.flatnonzero(counts >= fewest)
         models = [
-            _fit_model(estimator, inputs[rows], y[rows], weights[rows])
+            _fit_model(
+                self._sized(estimator, len(rows)), inputs[rows], y[rows], weights[rows]
+            )
             for rows in (np.flatnonzero(positions == action) for action in actions)
         ]
         return {"form": "per_action", "models": models, "actions": actions}
+
+    def _sized(self, estimator: Any, n_rows: int) -> Any:
+        """Return the estimator for an action that has this many rows."""
+        return estimator
 
 
 @dataclass
@@ -121,8 +127,7 @@ class LogLearner(Wrapped):
             y = Feedback(y, log.losses, np.exp(log.log_propensities), log.row_weight)
         repeats = np.ones(len(log)) if log.repeats is None else log.repeats
         X = with_features(targets.views.X, inputs)
-        with config_context(enable_metadata_routing=False):
-            model = fit_weighted(clone(estimator), X, y, repeats)
+        model = fit_weighted(clone(estimator), X, y, repeats)
         if not space.n_listed:
             return {"form": "learner", "model": model}
         actions = np.searchsorted(space.classes, model.classes_)

@@ -53,7 +53,7 @@ class Stacking:
         self, log: Block, views: Views, splits: Splits, losses: LossSummary
     ) -> StackFit:
         """Fit to a log whose features are the view `numbers`."""
-        log = replace(log, losses=losses.standardise(log.losses).round(_DECIMALS) + 0.0)
+        log = replace(log, losses=losses.standardise(log.losses).round(_DECIMALS))
         rows = _held_out_rows(splits)
         columns, parts = _alone(
             partial(fit_baseline, log, views, splits, rows, self.seed)
@@ -111,10 +111,7 @@ class Stacking:
         members = choose_members(
             self.loss_models, self.policies, targets, logger, self.seed
         )
-        for member in members.values():
-            _alone(
-                partial(targets.views.__getitem__, member.view)
-            )  # Once for all jobs.
+        _alone(partial(targets.views.prepare, [m.view for m in members.values()]))
         jobs = [partial(m.cross_fit, targets, splits) for m in members.values()]
         fits = self._run(jobs, "Cross-fitting members")
         rows = _held_out_rows(splits)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
 from skcrm._base.typing import Array
@@ -17,7 +18,7 @@ from skcrm._learners.stack.targets import Targets, inverse_propensities
 
 # A split's forest only decides a weight, for which fewer trees will do.
 _SPLIT_TREES, _FINAL_TREES = 15, 40
-_MOST_ROWS_PER_TREE = 30_000
+_FEWEST_ROWS_PER_TREE, _MOST_ROWS_PER_TREE = 500, 30_000
 _MOST_BYTES = 25e6
 # What scikit-learn stores for a node, and for each of its outputs.
 _NODE_BYTES, _OUTPUT_BYTES = 64, 8
@@ -46,6 +47,15 @@ class _Trees(Refitted):
         )
 
 
+class _SamplingRegressor(LossRegressor):
+    def _sized(self, estimator: Any, n_rows: int) -> Any:
+        if not estimator.bootstrap:
+            return estimator
+        # The share that suits a long log would leave a rare action with no rows.
+        share = np.clip(_FEWEST_ROWS_PER_TREE / n_rows, estimator.max_samples, 1.0)
+        return clone(estimator).set_params(max_samples=float(share))
+
+
 class LossForest(_Trees):
     """Deep trees of each action's loss, which do best on exact feedback."""
 
@@ -54,7 +64,7 @@ class LossForest(_Trees):
         width = min(width, len(targets.views.recipe["bins"]))
         tried = int(min(width, np.clip(width / 3, 10, 33)))
         forest = self._forest((len(targets.log), 1), is_final, 1, max_features=tried)
-        return LossRegressor(forest, self.view).fit(targets, is_final=is_final)
+        return _SamplingRegressor(forest, self.view).fit(targets, is_final=is_final)
 
 
 class GainForest(_Trees):

@@ -55,6 +55,10 @@ class Views:
             self._made[name] = _MAKERS[name](self)
         return self._made[name]
 
+    def prepare(self, names: list[str]) -> None:
+        """Make these views now, so that parallel jobs share them."""
+        self._made |= {name: self[name] for name in names}
+
     def take(self, rows: Array) -> "Views":
         """Return the views of some rows of the log."""
         return _Part(self, rows)
