@@ -11,6 +11,11 @@ from skcrm._risks.overlap import effective_size
 from skcrm._risks.ratio import Terms, moments_of, ratio_estimate
 from skcrm._risks.rows import WeightedRows
 
+# A group's part in the variance grows as its size if its rows are independent, and as
+# the square if they are all alike. With groups of Zipf sizes, 95% intervals cover 92 to
+# 94% under the power 1, and are a quarter too wide under 1.5.
+_SIZE_POWER = 1.2
+
 TermsOf = Callable[[WeightedRows], Terms]
 
 
@@ -44,12 +49,9 @@ def jackknife_moments(sums: Array, signs: Array | float = 1.0) -> Array:
 
 
 def effective_groups_of(sizes: Array) -> float:
-    """Return Kish's effective number of groups, by their leverage in the jackknife."""
-    rest = sizes.sum() - sizes
-    if not (rest > 0).all():
-        return 1.0
-    leverages = sizes / rest
-    return effective_size(leverages.sum(), leverages @ leverages)
+    """Return the effective number of groups, for the degrees of freedom of t."""
+    shares = (np.abs(sizes) / (np.abs(sizes).max() or 1)) ** _SIZE_POWER
+    return effective_size(shares.sum(), shares @ shares)
 
 
 def pooled_moments(

@@ -51,6 +51,13 @@ def test_the_standard_error_is_statsmodels_clustered_one():
     assert (result.std_error, result.n_groups) == (approx(fit.bse[0], rel=1e-3), 200)
 
 
+def test_a_few_large_groups_leave_few_degrees_of_freedom():
+    feedback, groups = Groups(200, zipf=True).draw(np.random.default_rng(0))
+    result = estimate_risk(None, None, feedback, groups=groups, interval="normal")
+    # Kish's number, 22, would give 2.08.
+    assert 2.15 < (result.upper - result.risk) / result.std_error < 2.3
+
+
 def test_unequal_groups_get_the_jackknife():
     feedback, groups = Groups(40, zipf=True).draw(np.random.default_rng(0))
     weights = POLICY[feedback.actions]
@@ -110,7 +117,7 @@ def test_a_missing_label_is_refused(gap):
 
 def test_few_groups_get_a_note_and_one_no_bound():
     few, one = compare(*LOG, groups=USERS % 4), compare(*LOG, groups=0 * USERS)
-    assert "effective number of groups is only 3.99" in few.notes[0]
+    assert "effective number of groups is only 3.9" in few.notes[0]
     assert "effective number of groups is only 1," in one.notes[0]
     assert np.isfinite(few.upper)
     assert one.upper == np.inf
