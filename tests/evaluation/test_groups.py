@@ -117,7 +117,7 @@ def test_a_missing_label_is_refused(gap):
 
 def test_few_groups_get_a_note_and_one_no_bound():
     few, one = compare(*LOG, groups=USERS % 4), compare(*LOG, groups=0 * USERS)
-    assert "effective number of groups is only 3.9" in few.notes[0]
+    assert "effective number of groups is only 4," in few.notes[0]
     assert "effective number of groups is only 1," in one.notes[0]
     assert np.isfinite(few.upper)
     assert one.upper == np.inf
