@@ -18,13 +18,11 @@ from skcrm._optim.problem import Problem
 from skcrm._risks.rows import WeightedRows
 from skcrm._spaces.ranking.assumptions import SlateWeights
 from skcrm._spaces.ranking.slates import PlackettLuce
-from skcrm.evaluation._selection import judge_policies
+from skcrm.evaluation._selection import judge_policies, screen_policies
 
 # The standard deviation of a row's scores: at the objectives' start, where every
 # candidate must still get a gradient, and in the fitted policy.
 _START_SPREAD, _FINAL_SPREAD = 2.0, 4.0
-# The first entrant gives way only to one that leads by this many standard errors.
-_LEAST_LEAD = 1.0
 # The objectives are fitted to no more splits than it takes to hold out so many rows.
 _ENOUGH_HELD_OUT = 20_000
 
@@ -76,24 +74,32 @@ def learn_ranker(
         rows = WeightedRows(row_weight=log.row_weight, repeats=log.repeats, **found)
         return [rows.take(held_out_rows(splits))]
 
-    standings = judge_policies(map(held_out, entrants, fits))
-    bounds = [each.risk + _LEAST_LEAD * each.std_error for each in standings]
-    best = int(np.argmin(bounds))
-    own, coef = entrants[best].own, np.mean(fits[best], axis=0)
-    scale = _FINAL_SPREAD / spread(
-        space, own * start + linear(log.features, coef[:-1, 0])
-    )
-    coef[:-1, 0] += own * tilt * blend.scorer.coef
-    scorer = blend.scorer._replace(
-        coef=scale * problem.expand(coef)[:-1, 0],
-        forests=blend.scorer.forests if own else [],
-        forest_weight=scale * own * tilt * blend.scorer.forest_weight,
-    )
+    evidence = list(map(held_out, entrants, fits))
+    standings = judge_policies(evidence)
+    # The first entrant gives way only to one that leads it by a standard error.
+    is_eligible = screen_policies(evidence, safe=np.array([0]))
+    risks = [each.risk for each in standings]
+    best = int(np.where(is_eligible, risks, np.inf).argmin())
+    own, coef = entrants[best].own * tilt, np.mean(fits[best], axis=0)
     results = {"objective": np.array([entrant.name for entrant in entrants])}
     for name in ("risk", "std_error", "mean_weight", "effective_sample_size"):
         results[name] = np.array([getattr(each, name) for each in standings])
-    return Outcome(
-        scorer, best, results, weights.assume, _describe_trouble(feedback, blend)
+    scorer, trouble = (
+        _join(problem, blend, own, coef),
+        _describe_trouble(feedback, blend),
+    )
+    return Outcome(scorer, best, results, weights.assume, trouble)
+
+
+def _join(problem: Problem, blend: Blend, own: float, coef: Array) -> Scorer:
+    """Return the scorer of ``own · effects + features @ coef``, at the final spread."""
+    scores = own * blend.effects + linear(problem.whole.features, coef[:-1, 0])
+    scale = _FINAL_SPREAD / spread(problem.whole.space, scores)
+    coef[:-1, 0] += own * blend.scorer.coef
+    return blend.scorer._replace(
+        coef=scale * problem.expand(coef)[:-1, 0],
+        forests=blend.scorer.forests if own else [],
+        forest_weight=scale * own * blend.scorer.forest_weight,
     )
 
 
@@ -115,12 +121,12 @@ def _entrants(
     entrants = [Entrant("logger's copy", 0.0, lambda rows: copy)]
     if blend.effects.any():
         entrants.insert(0, Entrant("loss model", 1.0, lambda rows: problem.zeros()))
-    if weights.logger is not None:
-        entrants.append(objectives.by_pseudo_inverse(*inputs))
-    elif weights.assume in ("position", "additive"):
-        entrants.append(objectives.by_marginals(*inputs))
-    elif feedback.slot_propensities is not None:
-        entrants.append(objectives.by_conditionals(*inputs))
+        if weights.logger is not None:
+            entrants.append(objectives.by_pseudo_inverse(*inputs))
+        elif weights.assume in ("position", "additive"):
+            entrants.append(objectives.by_marginals(*inputs))
+        elif feedback.slot_propensities is not None:
+            entrants.append(objectives.by_conditionals(*inputs))
     if feedback.row_propensities is not None:
         entrants.append(objectives.whole_slates(problem, weights, copy))
     return entrants
