@@ -1,6 +1,8 @@
 """What a log of ranked lists holds beside the candidates."""
 
 from collections.abc import Callable
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -188,45 +190,40 @@ def check_slates(slates: Any, name: str = "slates") -> Array:
 
 
 def _check_slot_losses(losses: Any, slates: Array) -> Array:
-    def check_table(table: Array) -> Array:
-        is_stray = (slates < 0) & (np.nan_to_num(table) != 0)
+    checked = _check_column(losses, slates, "losses", check_losses, 0.0)
+    if checked.ndim == 2:
+        given, is_stray = np.asarray(losses), slates < 0
+        is_stray[slates < 0] = [
+            isinstance(loss, Real) and abs(loss) > 0 for loss in given[slates < 0]
+        ]
         remedy = "Check that the slates and the losses are in the same order."
-        refuse(is_stray, table, 0, "losses", "must be 0 in an empty slot", remedy)
-        return np.column_stack([*map(check_losses, np.where(slates < 0, 0, table).T)])
-
-    return _check_column(losses, slates, "losses", check_losses, check_table)
+        refuse(is_stray, given, 0, "losses", "must be 0 in an empty slot", remedy)
+    return checked
 
 
 def _check_chances(chances: Any, slates: Array, name: str) -> Array | None:
-    def check(column: Any) -> Array:
-        return check_propensities(column, name=name)
-
-    def check_table(table: Array) -> Array:
-        return np.column_stack([*map(check, np.where(slates < 0, 1, table).T)])
-
     if chances is None:
         return None
-    return _check_column(chances, slates, name, check, check_table)
+    if np.ndim(chances) == 0:
+        chances = np.full(len(slates), chances)
+    check = partial(check_propensities, name=name)
+    return _check_column(chances, slates, name, check, 1.0)
 
 
 def _check_column(
-    column: Any,
-    slates: Array,
-    name: str,
-    check_vector: Callable[[Any], Array],
-    check_table: Callable[[Array], Array],
+    column: Any, slates: Array, name: str, check: Callable[[Any], Array], empty: float
 ) -> Array:
-    """Check a number for each slate, or one for each slot."""
+    """Check a number for each slate, or for each slot. Empty slots get `empty`."""
     refuse_lazy(column, name)
-    if np.ndim(column) == 0 and name != "losses":
-        column = np.full(len(slates), column)
     shape = np.shape(column)
     check_same_length(slates=len(slates), **{name: shape[0] if shape else 1})
     if shape == slates.shape:
-        return check_table(np.ma.filled(np.ma.asarray(column, dtype=float), np.nan))
+        table = np.ma.array(np.asanyarray(column), copy=True)
+        table[slates < 0] = empty
+        return np.column_stack([check(slot) for slot in table.T])
     if shape[1:] not in [(), (1,)]:
         raise ValueError(
             f"{name} must have a number for each slate, or for each slot in shape "
             f"{slates.shape}; got shape {shape}."
         )
-    return check_vector(column)
+    return check(column)

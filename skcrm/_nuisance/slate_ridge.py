@@ -17,7 +17,6 @@ from scipy.sparse.linalg import LinearOperator, cg
 from skcrm._base.typing import Array, Matrix
 from skcrm._data.candidates import ranges
 from skcrm._data.folds import hash_rows
-from skcrm._optim.block import Block
 from skcrm._optim.problem import Problem
 from skcrm._spaces import Ragged
 from skcrm._spaces.ranking.slates import SlateLosses
@@ -167,7 +166,7 @@ class SlateRidge:
         levels = np.zeros(len(log))
         for coef, (_, test) in zip(coefs, splits, strict=True):
             levels[test] = (self._means @ coef[1])[self.errors.contexts[test]]
-        scores = held_out_scores(log, [coef[0] for coef in coefs], splits)
+        scores = held_out_scores(self._problem, [coef[0] for coef in coefs], splits)
         return log.space.centred(scores), levels
 
     def targets(self, coef: Array, rows: Array) -> tuple[Array, Array]:
@@ -216,15 +215,20 @@ class SlateRidge:
 
 
 def held_out_scores(
-    log: Block, coefs: list[Array], splits: list[tuple[Array, Array]]
+    problem: Problem, coefs: list[Array], splits: list[tuple[Array, Array]]
 ) -> Array:
     """Return ``features @ coef``, with the `coef` of the split that holds a row out."""
+    log, table = problem.whole, np.transpose(coefs)
     owners = np.zeros(len(log), dtype=int)
     for number, (_, test) in enumerate(splits):
         owners[test] = number
-    scores = log.features @ np.transpose(coefs).astype(log.features.dtype)
-    own = np.take_along_axis(scores, log.space.per_entry(owners), axis=1)
-    return own[:, 0].astype(np.float64)
+    scores = log.features @ table.astype(log.features.dtype)
+    own = np.take_along_axis(scores, log.space.per_entry(owners), axis=1)[:, 0]
+    # No score goes beyond those of ordinary features, or one outlier would decide.
+    geometry = problem.geometry
+    ends = np.array([geometry.low[:, None] * table, geometry.high[:, None] * table])
+    low, high = ends.min(axis=0).sum(axis=0), ends.max(axis=0).sum(axis=0)
+    return own.astype(np.float64).clip(low.min(), high.max())
 
 
 def _row_means(features: Matrix, candidates: Ragged, rows: Array) -> Matrix:

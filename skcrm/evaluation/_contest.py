@@ -94,7 +94,8 @@ class Contest:
         def narrow(blocks: Blocks) -> Blocks:
             return blocks.map(lambda rows: rows.take(is_chosen))
 
-        low, high = self.sides[0].low, self.sides[0].high
+        low = min(side.low for side in self.sides)
+        high = max(side.high for side in self.sides)
         loss_range = (low, high) if low < high else None
         rule = replace(self.rule, confidence=confidence, loss_range=loss_range)
         return self._decide(self._judge(narrow(self._blocks), rule), rule, narrow)[0]

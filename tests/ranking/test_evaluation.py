@@ -17,7 +17,7 @@ from skcrm import (
     RankingFeedback,
     make_counterfactual_scorer,
 )
-from skcrm.evaluation import check_log, compare, estimate_risk
+from skcrm.evaluation import check_log, compare, estimate_risk, policy_report
 from tests.ranking.logs import linear_losses, listed, marginal_table, shown, uniform_log
 
 LOGGER, TARGET = np.array([1.0, 0.5, 0, -0.5, -1]), np.array([-1.0, 0, 0.5, 2, 1])
@@ -188,6 +188,16 @@ def test_a_range_of_the_slates_losses_need_not_hold_the_pooled_ones():
     assert found.lower < -1 < found.upper
 
 
+def test_a_report_gives_a_verdict_for_each_segment():
+    segments = np.arange(2000) % 2
+    report = policy_report(UNIFORM, X, LOG, segments=segments, assume="position")
+    assert [found.verdict for found in report.segments.values()] == ["inconclusive"] * 2
+    report = policy_report(
+        FixedPolicy(BEST), X, LOG, segments=segments, assume="position"
+    )
+    assert [found.verdict for found in report.segments.values()] == ["better"] * 2
+
+
 def test_a_short_logged_slate_is_judged_as_far_as_it_goes():
     cut = np.where(np.arange(2000)[:, None] % 2 * [0, 1, 1], -1, LOG.slates)
     log = RankingFeedback(cut, -1.0 * (cut >= 0), LOG.propensities)
@@ -224,6 +234,7 @@ def test_searches_score_a_ranker(monkeypatch):
         ),
         ({}, {"assume": "additive"}, "needs logger="),
         ({"propensities": 0.02}, {"assume": "additive", "logger": UNIFORM}, "drew"),
+        ({}, {"assume": "additive", "logger": LOG.row_propensities}, "ranker itself"),
         ({}, {"assume": "dcg"}, "assume must be"),
         ({}, {"policy": FixedPolicy(BEST[:, :2])}, "fills 2 slots in row 0"),
         ({}, {"policy": FixedPolicy([0, 1, 6])}, "its candidates are"),

@@ -44,6 +44,7 @@ def test_it_is_split_and_pickled_by_row():
         ({"losses": np.ones((2, 2))}, r"in shape \(2, 3\); got shape \(2, 2\)"),
         ({"losses": np.ones((2, 3))}, "0 in an empty slot, but row 1"),
         ({"losses": [[0, np.nan, 0], [0, 0, 0]]}, "finite, but row 0"),
+        ({"losses": [["a", 0, 0], [0, 0, None]]}, "must be numbers, but row 0"),
         ({"propensities": [0.5, 0]}, "propensities must be in"),
         ({"marginals": np.full((2, 3), 20)}, "marginals must be in"),
         ({"marginals": [0.5, 0.5]}, "whole slates as propensities"),

@@ -157,8 +157,9 @@ def test_short_rows_are_padded_and_learned_from():
     [
         lambda features: sparse.hstack([sparse.csr_array((3600, 5000)), features]),
         lambda features: (features * [1e6, 1e-6, 1] + [5e6, 0, 0]).astype(np.float32),
+        lambda features: np.where(np.arange(3600)[:, None] == 7, 1e9, features),
     ],
-    ids=["sparse", "scaled"],
+    ids=["sparse", "scaled", "outlier"],
 )
 def test_the_form_of_the_features_hardly_matters(ranker, convert):
     contexts = X.with_features(convert(X.features))

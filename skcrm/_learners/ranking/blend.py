@@ -17,9 +17,8 @@ from skcrm._learners.ranking.scorer import (
     Scorer,
     forest_inputs,
     forest_predictions,
-    linear,
 )
-from skcrm._nuisance.slate_ridge import SlateErrors, SlateRidge
+from skcrm._nuisance.slate_ridge import SlateErrors, SlateRidge, held_out_scores
 from skcrm._optim.problem import Problem
 from skcrm._spaces.ranking.slates import SlateLosses
 
@@ -71,7 +70,7 @@ def fit_blend(
             by_forest[entries] = forest_predictions(
                 forest, log.features[entries], columns
             )
-    by_logger = space.centred(-linear(log.features, logger))
+    by_logger = -space.centred(held_out_scores(problem, [logger], []))
     members = np.array([by_ridge, space.centred(by_forest), by_logger])
     logged = space.entries(log.codes)
     by_slot = [*members[:, logged], levels[:, None]]

@@ -68,7 +68,7 @@ def learn_ranker(
     ]
 
     def held_out(entrant: Entrant, coefs: list[Array]) -> list[WeightedRows]:
-        moves = held_out_scores(log, [coef[:-1, 0] for coef in coefs], splits)
+        moves = held_out_scores(problem, [coef[:-1, 0] for coef in coefs], splits)
         policy = PlackettLuce(space, entrant.own * start + moves, is_greedy=True)
         found = weights.weigh(policy, blend.losses)._asdict()
         rows = WeightedRows(row_weight=log.row_weight, repeats=log.repeats, **found)

@@ -215,6 +215,11 @@ def as_logger(policy: PlackettLuce, feedback: RankingFeedback) -> PlackettLuce:
 
     The logged probabilities are linear in the share of uniform slates, so they tell it.
     """
+    if policy.space is None:
+        raise ValueError(
+            "logger must be the ranker itself, or its table of probabilities with a "
+            "column for each candidate. Those of the logged slates are not enough."
+        )
     policy = policy.including(feedback.slates)
     uniform = _as_logged(policy.explore(1.0), feedback)[0]
     for form in (policy, policy.greedy()):
