@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold
 from skcrm import CRMClassifierCV, DRPOEMClassifier, Feedback
 from skcrm._estimators import crm_cv
 from skcrm._learners.linear import search
+from skcrm._learners.linear.choice import SAFE_PATHS
 from skcrm.exceptions import OverlapWarning
 from tests.benchmarks import safety
 from tests.benchmarks.tasks import make_task
@@ -26,6 +27,14 @@ def test_a_good_logger_is_kept_and_served_as_sharply_as_it_ran():
 
 def test_meaningless_features_give_one_action_to_all():
     assert safety.meaningless_categories(0) >= 0.14
+
+
+def test_one_click_leaves_a_fold_with_nothing_to_imitate():
+    rng = np.random.default_rng(0)
+    X, actions = rng.normal(size=(80, 2)), rng.integers(3, size=80)
+    model = CRMClassifierCV(cv=2, random_state=0)
+    model.fit(X, actions, -1.0 * (np.arange(80) == 3), np.full(80, 1 / 3))
+    assert model.cv_results_["learner"][model.best_index_] in SAFE_PATHS
 
 
 def test_the_search_passes_over_a_barely_logged_action():

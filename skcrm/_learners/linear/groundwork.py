@@ -12,6 +12,7 @@ from skcrm._data.blocks import LocalBlocks
 from skcrm._nuisance.imitation import by_gain, copy_logger, imitate
 from skcrm._nuisance.loss_model import RegressorModel, cross_fitting_folds
 from skcrm._nuisance.ridge import Ridge, cross_fit_ridge
+from skcrm._optim.losses import LossSummary
 from skcrm._optim.minimisers import FullBatch
 from skcrm._optim.problem import Problem
 from skcrm._optim.products import linear_scores
@@ -51,7 +52,9 @@ class Groundwork:
                 key=lambda old: (abs(np.log(old[1] / strength)), abs(old[0] - power)),
                 default=(power, strength),
             )
-            rows = by_gain(problem.rows, problem.losses, power, problem.n_rows)
+            # A fold keeps the whole log's summary, whose mean it may never beat.
+            losses = LossSummary.of(problem.rows)
+            rows = by_gain(problem.rows, losses, power, problem.n_rows)
             rows = problem.sample(rows) or rows
             fitted[power, strength] = imitate(
                 problem, rows, FullBatch(), strength, fitted.get(nearest)
