@@ -27,6 +27,7 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 EXAMPLE_ARGUMENTS = {
     "csv_to_serving.py": [],
     "displays.py": ["."],
+    "email_experiment.py": [],
     "hashed_text.py": [],
     "ranking_candidates.py": [],
 }

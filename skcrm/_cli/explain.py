@@ -12,7 +12,7 @@ from skcrm._estimators.tree import column_names
 from skcrm._learners.budget.upgrades import Upgrades
 from skcrm._learners.tree.text import rules
 from skcrm._spaces.policy import TablePolicy
-from skcrm.evaluation._decision.result import fill
+from skcrm.evaluation._decision.result import as_paragraphs
 from skcrm.evaluation._decision.tables import Table
 from skcrm.evaluation._decision.wording import RELATIONS, Wording
 
@@ -54,12 +54,20 @@ class Explanation:
         """The rule as SQL, unless a budget has the last word."""
         return self.tree.export_sql() if self.tree and not self.budget else None
 
+    def finding(self, words: Wording) -> list[str]:
+        """Return two sentences. Under a budget, single actions may be out of reach."""
+        versus_logger, versus_single = words.finding()
+        if self.budget:
+            return [versus_logger, self.budget.finding(words)]
+        return [versus_logger, versus_single]
+
     def text(self) -> str:
         """Return what the terminal shows."""
-        parts = repr(self._report).split("\n\n")
+        words = Wording(self._report)
+        sentences = self.finding(words)
         if self.budget:
-            sentences = self.budget.finding(Wording(self._report))
-            parts[0] += "\n" + fill(" ".join([*sentences, self.budget.outlook()]), "  ")
+            sentences += [self.budget.outlook()]
+        parts = as_paragraphs(words, sentences)
         if self.tree:
             parts.insert(1, self.rule().as_text())
         return "\n\n".join(parts)
@@ -93,17 +101,15 @@ class Spending:
         table = np.tile([*shares.values()], (len(feedback), 1))
         self.versus_random = judged.compare(TablePolicy(table, np.array([*shares])))
 
-    def finding(self, words: Wording) -> list[str]:
-        """Return a sentence on the spending, and one on targeting."""
-        limit = self.model.budget
-        budget = "" if limit is None else f", on a budget of {limit:g}"
-        result = self.versus_random
-        return [
-            f"It spends {self.spent:.3g} per decision{budget}, and {words.logger} "
-            f"spent {self.logger_spent:.3g}.",
-            f"It {RELATIONS[result.verdict]} handing out the same actions at random "
-            f"({words.value(result.baseline)}).",
-        ]
+    def finding(self, words: Wording) -> str:
+        """Return a sentence on the spending and on targeting."""
+        limit, result = self.model.budget, self.versus_random
+        budget = "" if limit is None else f" on a budget of {limit:g}"
+        return (
+            f"It spends {self.spent:.3g} per decision{budget}, where {words.logger} "
+            f"spent {self.logger_spent:.3g}, and {RELATIONS[result.verdict]} handing "
+            f"out the same actions at random ({words.value(result.baseline)})."
+        )
 
     def outlook(self) -> str:
         """Say what more money would buy."""

@@ -90,11 +90,7 @@ def write_page(
 def _finding(
     words: Wording, explanation: Explanation, audit: LogReport
 ) -> Iterable[str]:
-    findings = [words.finding()]
-    if explanation.budget:
-        findings.append(explanation.budget.finding(words))
-    for sentences in findings:
-        yield f'<p class="finding">{escape(" ".join(sentences))}</p>'
+    yield f'<p class="finding">{escape(" ".join(explanation.finding(words)))}</p>'
     verdict, against = words.headline()
     yield f"<p><b>{verdict}</b>{against}, which made the decisions in the log.</p>"
     found = [*words.doubts(), audit.problems.get("disagreement", "")]
@@ -155,6 +151,7 @@ def _features(judged: Judged) -> Iterable[str]:
 
 def _budget(explanation: Explanation, judged: Judged) -> Iterable[str]:
     yield "<h2>The budget</h2>"
+    yield _paragraph("The comparisons above take no account of costs.")
     yield _paragraph(explanation.budget.outlook())
     ax = _new_axes(4.8, 3.3)
     report, X, feedback = judged.report, judged.X, judged.feedback

@@ -10,12 +10,13 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from skcrm import sample_actions
+from skcrm import action_probability, sample_actions
 from skcrm._base.files import atomic_path
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array
 from skcrm._cli import flags
 from skcrm._cli.output import check_target
+from skcrm._spaces.policy import predicts_at_random
 from skcrm.io._log.options import Options
 from skcrm.io._log.recipe import load_model, recipe_of
 from skcrm.io._log.serve import write_decisions
@@ -71,7 +72,10 @@ def run(args: argparse.Namespace) -> None:
 
     def decide(X: Any) -> tuple[Array, Array]:
         if not args.sample:
-            return model.predict(X), np.ones(X.shape[0])
+            actions = model.predict(X)
+            if predicts_at_random(model):
+                return actions, action_probability(model, X, actions)
+            return actions, np.ones(X.shape[0])
         settings = {"epsilon": args.epsilon or 0.0, "greedy": args.greedy}
         return sample_actions(model, X, **settings, random_state=rng)
 

@@ -30,7 +30,7 @@ class BudgetClassifier(LogMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstima
 
     Each row gets the action that minimises its modelled loss plus `price_` times the
     action's cost. The price is found by cross-validation, so that the mean cost on
-    new rows meets the budget.
+    new rows meets the budget. Read more in the :doc:`user guide </decisions>`.
 
     Parameters
     ----------
@@ -81,6 +81,7 @@ class BudgetClassifier(LogMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstima
     """
 
     __module__ = "skcrm"
+    _predicts_at_random = True
 
     def __init__(
         self,

@@ -28,7 +28,7 @@ class PolicyTreeClassifier(LogMixin, ClassifierMixin, BaseEstimator):
 
     Down to depth 2, the search over binned features is exact. A deeper tree chooses
     each split by looking two levels ahead. `X` may be a frame with categories, text,
-    dates and gaps.
+    dates and gaps. Read more in the :doc:`user guide </decisions>`.
 
     Parameters
     ----------

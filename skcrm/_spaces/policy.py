@@ -39,6 +39,11 @@ class Policy(ABC):
         return self
 
 
+def predicts_at_random(model: Any) -> bool:
+    """Tell whether a model's `predict` is itself a draw from its `predict_proba`."""
+    return getattr(unwrap(model)[1], "_predicts_at_random", False)
+
+
 def as_policy(policy: Any, *, greedy: bool = False) -> Policy:
     """Return a model, a rule or an array as a `Policy`.
 
@@ -109,7 +114,7 @@ class ModelPolicy(Policy):
         if isinstance(learner, FixedPolicy) or is_declared:
             decisions = DecisionPolicy(model.predict, getattr(learner, "classes", None))
             return decisions.distribution(X, logged)
-        if self.greedy:
+        if self.greedy and not predicts_at_random(model):
             predicted = self._predict(X)
             space = infer_space(X, predicted, getattr(model, "classes_", None))
             return space.point_mass(predicted)

@@ -1,3 +1,4 @@
+import io
 import sqlite3
 from contextlib import closing
 from html.parser import HTMLParser
@@ -76,6 +77,8 @@ def test_a_budget(skcrm, log, tmp_path):
     assert any("at random" in action for _, action, _ in found["rule"]["rows"])
     assert "The budget" in read_page(page)[1]
     assert joblib.load(model)["policy"].costs == {1: 2}
+    served = pd.read_csv(io.StringIO(skcrm("predict", model, log).out))
+    assert served["propensity"][served["sent"] == 1].mean() == approx(0.5, abs=0.1)
     assert "on a budget of 0.5" in " ".join(skcrm("evaluate", model, log).out.split())
 
 

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from skcrm import BudgetClassifier, Feedback, PolicyTreeClassifier
+from skcrm import BudgetClassifier, Feedback, PolicyTreeClassifier, sample_actions
 from skcrm._learners.budget.spending import allocate, find_price
 from skcrm._learners.budget.upgrades import Upgrades
 from tests.decisions.trials import contexts, run_trial, two_treatments
@@ -102,12 +102,22 @@ def test_a_tree_finds_who_comes_first_when_all_gain():
     assert X[treated, 0].mean() > 0.5
 
 
+def test_a_tree_sets_apart_a_group_that_the_budget_cannot_cover():
+    X = np.sign(contexts(1000, 3))
+    log = run_trial(np.column_stack([0 * X[:, 0], -1 - X[:, 0]]), noise=0.3)
+    for budget in 0.1, 0.5:
+        model = BudgetClassifier(PolicyTreeClassifier(), costs={1: 1}, budget=budget)
+        treated = model.set_params(random_state=0).fit(X, log).predict(X) == 1
+        assert X[treated, 0].mean() > 0.9
+
+
 def test_ties_are_split_at_random_even_row_by_row():
     X = contexts(400, 1)
     log = run_trial(np.tile([0.0, -1], (400, 1)), noise=0.1)
     model = BudgetClassifier(PolicyTreeClassifier(max_depth=0), budget=0.3)
     model.set_params(costs={1: 1}, random_state=0).fit(X, log)
     assert model.predict_proba(X) == approx(np.tile([0.7, 0.3], (400, 1)))
+    assert np.unique(sample_actions(model, X, greedy=True)[1]) == approx([0.3, 0.7])
     assert model.predict(X).tolist() == model.predict(X).tolist()
     assert np.mean([model.predict(row) for row in X[:, None]]) == approx(0.3, abs=0.07)
 

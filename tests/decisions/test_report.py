@@ -11,6 +11,7 @@ from skcrm import (
     ContinuousFeedback,
     Feedback,
     FixedPolicy,
+    RankingFeedback,
 )
 from skcrm.evaluation import compare, estimate_risk, policy_report
 from tests.decisions.trials import contexts, run_trial
@@ -131,6 +132,8 @@ def other_kinds():
     coin = rng.integers(2, size=n)
     yield np.full((n, 2), 0.6), x, Feedback(rng.integers(2, size=(n, 2)), losses, 0.25)
     yield FixedPolicy(0), items, Feedback(coin, losses, 0.5)
+    slates = RankingFeedback(np.column_stack([coin, 1 - coin]), losses, np.full(n, 0.5))
+    yield FixedPolicy(np.tile([0, 1], (n, 1))), items, slates
     yield FixedPolicy(0.4), x, ContinuousFeedback(rng.random(n), losses, 1.0)
 
 

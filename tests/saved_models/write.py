@@ -125,6 +125,10 @@ def fit_models():
     X, _, feedback = make_log("multiclass")
     model = skcrm.NormPOEMClassifier(random_state=0)
     models["partial_fit-multiclass"] = model.partial_fit(X, feedback)
+    table, tree = as_input("table", X), skcrm.PolicyTreeClassifier(random_state=0)
+    models["PolicyTreeClassifier-table"] = tree.fit(table, feedback)
+    model = skcrm.BudgetClassifier(tree, costs={"call": 1}, budget=0.9, random_state=0)
+    models["BudgetClassifier-multiclass"] = model.fit(X, feedback)
     models["learn-table"] = learn_from_file()
     return models
 

@@ -1,5 +1,6 @@
 """From a log to a fitted tree."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from skcrm._data.folds import context_folds
 from skcrm._learners.class_log import ClassLog
 from skcrm._learners.tree import columns, nodes
 from skcrm._learners.tree.bins import make_bins
-from skcrm._learners.tree.budget import find_tree_price, priced
+from skcrm._learners.tree.budget import overspends, tree_for_budget
 from skcrm._learners.tree.pruning import HELD_OUT_MARGIN, pruned_tree
 from skcrm._learners.tree.search import Search, Tree
 from skcrm._nuisance.loss_model import N_FOLDS, cross_fit_losses
@@ -32,7 +33,7 @@ def fit_tree(
     budget: float | None,
     rng: np.random.RandomState,
 ) -> nodes.Node:
-    """Return the tree of least doubly robust risk, plus a price on `costs` if bound."""
+    """Return the tree of least doubly robust risk, or the one that suits the budget."""
     positions = columns.usable_columns(log.X)
     kinds, bins, codes = [], [], []
     for column in columns.pick_columns(log.X, positions):
@@ -40,23 +41,29 @@ def fit_tree(
         values = columns.values_of(column, kinds[-1])
         bins.append(make_bins(values))
         codes.append(bins[-1].encode(values).astype(np.uint8))
-    numbers, masses = as_numbers(log.X), log.masses
+    masses = log.masses
     is_logged = log.space.indicators(log.space.encode(log.actions))
-    scores = _scores(log, numbers, is_logged, loss_model, rng) * masses[:, None]
+    scores = _scores(log, is_logged, loss_model, rng) * masses[:, None]
     support = _support(is_logged, log.repeats, min_samples_leaf)
-    plain = Search(bins, np.array(codes), scores, masses, *support)
-
-    price = find_tree_price(plain, max_depth, costs, budget)
-    search = priced(plain, price * costs)
+    search = Search(bins, np.array(codes), scores, masses, *support)
+    folds = None
     if prune and len(masses) >= N_FOLDS:
+        numbers = as_numbers(log.X)
         folds = context_folds(numbers, N_FOLDS, groups=log.groups, random_state=rng)
-        # Under a budget, a single leaf is a lottery, which no rule does worse than.
-        margin = 0 if price else HELD_OUT_MARGIN
-        best = pruned_tree(search, max_depth, folds, log.groups, margin)
-    else:
-        best = search.best_tree(max_depth)
 
-    tree = _describe(plain, best, np.arange(len(masses)))
+    def grow(search: Search, margin: float) -> Tree:
+        if folds is None:
+            return search.best_tree(max_depth)
+        return pruned_tree(search, max_depth, folds, log.groups, margin)
+
+    if budget is not None and overspends(search, max_depth, costs, budget):
+        # Under a budget, a single leaf is a lottery, which no rule does worse than.
+        best = tree_for_budget(
+            search, max_depth, costs, budget, partial(grow, margin=0)
+        )
+    else:
+        best = grow(search, HELD_OUT_MARGIN)
+    tree = _describe(search, best, np.arange(len(masses)))
     for split in nodes.splits(tree):
         split.update(kind=kinds[split["column"]], column=positions[split["column"]])
         if split["kind"] == "category":
@@ -66,7 +73,6 @@ def fit_tree(
 
 def _scores(
     log: ClassLog,
-    numbers: Any,
     is_logged: Array,
     loss_model: Any,
     rng: np.random.RandomState,
@@ -75,7 +81,7 @@ def _scores(
     if not isinstance(log.y, Feedback):
         return 1.0 - is_logged
     baseline, effects = cross_fit_losses(
-        numbers,
+        log.X,
         log.y,
         log.space,
         regressor=loss_model,

@@ -61,11 +61,7 @@ class PolicyReport(Report):
 
     def __repr__(self) -> str:
         words = Wording(self)
-        verdict, against = words.headline()
-        lines = [verdict + against, *(fill(text, "  ") for text in words.finding())]
-        lines += [f"\n{table.as_text()}" for table in words.tables()]
-        notes = [fill(note, "  * ") for note in words.notes()]
-        return "\n".join(lines + [""] * bool(notes) + notes)
+        return "\n\n".join(as_paragraphs(words, words.finding()))
 
     def _repr_html_(self) -> str:
         words = Wording(self)
@@ -76,7 +72,16 @@ class PolicyReport(Report):
         return f"<b>{headline}</b><p>{finding}</p>{tables}<ul>{notes}</ul>"
 
 
-def fill(text: str, mark: str) -> str:
+def as_paragraphs(words: Wording, finding: list[str]) -> list[str]:
+    """Return the verdict with its finding and caveats, the tables, and the remarks."""
+    head = ["".join(words.headline()), *(_fill(text, "  ") for text in finding)]
+    head += [_fill(doubt, "  * ") for doubt in words.doubts()]
+    remarks = "\n".join(_fill(remark, "  * ") for remark in words.remarks())
+    tables = [table.as_text() for table in words.tables()]
+    return ["\n".join(head), *tables, *[remarks] * bool(remarks)]
+
+
+def _fill(text: str, mark: str) -> str:
     """Wrap a paragraph for a terminal, behind an indent or a bullet."""
     return textwrap.fill(
         printable(text),

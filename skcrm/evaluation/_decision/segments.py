@@ -1,6 +1,5 @@
 """A column's values as segments of the rows."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ def read_segments(
     """Return the column's name, and a mask for each value. Gaps are None."""
     if segments is None:
         return None, {}
-    if isinstance(segments, Hashable) and np.ndim(segments) == 0:
+    if np.isscalar(segments):
         segments = _pick(X, segments)
     name = getattr(segments, "name", None)
     cells = np.asarray(segments, dtype=object if isinstance(segments, list) else None)
