@@ -52,7 +52,10 @@ def check_losses(losses: Any, first_row: int = 0) -> Array:
     """Return finite losses as a new float64 vector."""
     values = _as_numbers(losses, first_row, "losses")
     _warn_if_wrapped(np.asarray(losses))
-    remedy = "Fill in the loss that followed, or remove the row."
+    remedy = (
+        "Fill in the loss that followed, which is often 0 if nothing happened. "
+        "Dropping such rows would bias every estimate."
+    )
     refuse(~np.isfinite(values), values, first_row, "losses", "must be finite", remedy)
     return values
 
@@ -127,8 +130,10 @@ def _warn_if_wrapped(losses: Array) -> None:
 def _as_action_array(actions: Any, name: str) -> Array:
     if sparse.issparse(actions):
         return actions.toarray()
+    if hasattr(actions, "iloc") and actions.shape[1:] == (1,):
+        actions = actions.iloc[:, 0]
     if str(getattr(actions, "dtype", "")).startswith(("category", "interval")):
-        return _name_categories(np.array(actions))
+        return _name_categories(actions)
     try:
         values = np.array(_unmask(actions))
     except ValueError as error:
@@ -144,11 +149,14 @@ def _as_action_array(actions: Any, name: str) -> Array:
     return values
 
 
-def _name_categories(values: Array) -> Array:
-    """Return categories as strings, unless they are whole numbers. Gaps stay gaps."""
-    if values.dtype.kind in "biu":
+def _name_categories(actions: Any) -> Array:
+    """Return categories as strings, unless all are whole numbers. Gaps stay gaps."""
+    values = np.array(actions)
+    # Unused categories count too, so that every part of a log gets the same names.
+    levels = np.asarray(getattr(actions.dtype, "categories", values))
+    if levels.dtype.kind in "biu":
         return values
-    if values.dtype.kind == "f" and not (values[np.isfinite(values)] % 1).any():
+    if levels.dtype.kind == "f" and not (levels[np.isfinite(levels)] % 1).any():
         return values
     names = np.array([str(value) for value in values], dtype=object)
     return np.where(values == values, names, np.array(None))

@@ -74,6 +74,8 @@ def _positions(actions: list[Any], names: list[Any]) -> list[int]:
     """Match actions to names by value or else as text, as a file's header has them."""
     by_value = {name: position for position, name in enumerate(names)}
     by_text = {str(name): position for position, name in enumerate(names)}
+    # Among the categories 1 and 2.5, the first is named "1.0".
+    by_text = {f"{n}.0": p for n, p in by_value.items() if isinstance(n, int)} | by_text
     positions = []
     for action in actions:
         text = str(int(action) if isinstance(action, float) else action)

@@ -14,7 +14,7 @@ from skcrm._base.seeds import MAX_SEED, seeded_clone
 from skcrm._base.typing import Array, Seed
 from skcrm._data.candidates import features_of
 from skcrm._data.checks import check_actions, check_same_length
-from skcrm._data.chunks import is_chunked
+from skcrm._data.chunks import is_chunked, refuse_frames
 from skcrm._data.encoder import as_numbers
 from skcrm._data.indexing import count_rows, take_rows
 from skcrm._nuisance.imitation import held_out_logger_scores
@@ -77,6 +77,7 @@ def estimate_propensities(
     OverlapWarning
         If the contexts all but determine the actions.
     """
+    refuse_frames(X=X, actions=actions)
     if is_chunked(X) or is_chunked(actions):
         raise ValueError(
             "estimate_propensities needs the log in memory. Compute the Dask arrays, "

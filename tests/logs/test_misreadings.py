@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from skcrm import Feedback, NormPOEMClassifier
+from skcrm.evaluation import check_log, estimate_propensities
 from tests.estimators.logs import make_log
 
 LOG = make_log(n_rows=60)
@@ -41,3 +42,24 @@ def test_negated_unsigned_rewards_warn(dtype):
     for losses in (-clicks, pd.Series(-clicks)):
         with pytest.warns(UserWarning, match="wrap around"):
             Feedback([0, 1] * 2, losses, [0.5] * 4)
+
+
+def test_every_part_of_a_log_names_its_categories_alike():
+    prices, design = pd.Series([1, 2.5, 1], dtype="category"), {1: 0.4, 2.5: 0.6}
+    whole = Feedback(prices, [0, 1, 0], design)
+    assert whole.propensities.tolist() == [0.4, 0.6, 0.4]
+    for part in prices[::2], prices[::2].to_frame():
+        assert Feedback(part, [0, 0], design).actions.tolist() == ["1.0", "1.0"]
+
+
+def test_rows_without_a_loss_are_not_to_be_dropped():
+    with pytest.raises(ValueError, match="Dropping such rows would bias"):
+        Feedback([0, 1], [-1, np.nan], 0.5)
+
+
+def test_a_dask_frame_is_refused_by_name():
+    contexts = pytest.importorskip("dask.dataframe").from_pandas(TABLE[["p"]], 1)
+    with pytest.raises(ValueError, match="X is a Dask DataFrame"):
+        check_log(contexts, LOG.feedback)
+    with pytest.raises(ValueError, match="X is a Dask DataFrame"):
+        estimate_propensities(contexts, LOG.actions)

@@ -10,7 +10,7 @@ from skcrm._base.typing import Array
 from skcrm._base.wording import advice
 from skcrm._data import Feedback
 from skcrm._data.checks import check_actions, check_same_length
-from skcrm._data.chunks import is_chunked
+from skcrm._data.chunks import is_chunked, refuse_frames
 from skcrm._data.groups import number_groups
 from skcrm._data.indexing import count_rows
 from skcrm._risks.overlap import ENOUGH_ROWS, effective_size
@@ -122,6 +122,7 @@ def check_log(
         It prints as a table, in a terminal and in a notebook.
     """
     check_feedback(feedback)
+    refuse_frames(X=X, groups=groups)
     if is_chunked(feedback.losses):
         raise ValueError(
             "check_log needs the feedback in memory. Compute its Dask arrays, or a "

@@ -54,17 +54,18 @@ def read_decisions(log: Log, name: str) -> Array:
     if len(recipe["action"]) > 1:
         raise ValueError(f"One column, {show(name)}, cannot hold a set of labels.")
     learned = Options(**{role: recipe.get(role) for role in ROLES})
+    logged = np.unique(log.feedback.actions)
     reader = TableReader(
         replace(learned, action=[name], propensity=1.0).roles(),
         features=[],
         is_text={name: recipe["action_is_text"]},
         decimal=recipe["decimal"],
+        categories={name: logged},
         remedy=f"Write the decisions like the actions in {show(recipe['action'][0])}.",
     )
     feedback: Any = reader.read(sheet)[1]
     if not learned.has_named_actions:
         return feedback.actions
-    logged = np.unique(log.feedback.actions)
     actions = respell_actions(feedback, logged).actions
     known = set(logged.tolist())
     if unknown := Counter(str(a) for a in actions.tolist() if a not in known):

@@ -26,17 +26,19 @@ def check_action_count(sheet: Sheet, name: str) -> None:
     n_values, where = len(values), f"{sheet.source}, column {show(name)}"
     rarely_repeat = n_values > len(sheet) / 2
     is_fraction = 2 * _cells.has(values, r"^-?\d*[.,]\d*[1-9]\d*$").sum() > n_values
+    if_meant = f"If each is an action, name the column in {argument('categorical')}."
     if n_values > (_MANY_AMOUNTS if rarely_repeat else _MANY_ACTIONS) and is_fraction:
         raise ValueError(
             f"{where} has {n_values:,} different amounts. For a dose or a price, pass "
             f"{argument('continuous')} with the densities, or round it to a few levels."
+            f" {if_meant}"
         )
     if n_values > (_MANY_ACTIONS if rarely_repeat else MAX_ACTIONS):
         raise ValueError(
             f"{where} has {n_values:,} different actions in {len(sheet):,} rows. Most "
             f"must repeat, and the limit is {MAX_ACTIONS:,}. Is it an id? For amounts, "
             f"pass {argument('continuous')}. For many items, log a row for each "
-            f"candidate and pass {argument('decision')}."
+            f"candidate and pass {argument('decision')}. {if_meant}"
         )
 
 

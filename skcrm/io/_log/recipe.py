@@ -39,19 +39,27 @@ def has_recipe(model: Any) -> bool:
 
 
 def recipe_of(model: Any) -> Recipe:
-    """Return a model's recipe."""
+    """Return a model's recipe, with what the model itself tells of its log."""
     if not has_recipe(model):
         raise ValueError(
             "The model was not written by skcrm learn, so it does not say how to read "
             "a log. Use it from Python, with skcrm.io."
         )
     recipe = model.skcrm_log_
-    if "known" in recipe or not recipe.get("categories"):
-        return {"known": {}} | recipe
-    # Version 0.1.0 kept the categories only in its encoder.
+    if "known" not in recipe:
+        # Version 0.1.0 read durations in their stored unit, and kept the categories
+        # only in its encoder.
+        recipe = recipe | {"keep_ticks": True, "known": _encoded_categories(model)}
+    actions = [a for a in getattr(model, "classes_", ()) if isinstance(a, str)]
+    return {"keep_ticks": False, "known_actions": actions} | recipe
+
+
+def _encoded_categories(model: Any) -> dict[str, list[str]]:
+    if not (names := model.skcrm_log_.get("categories")):
+        return {}
     seen = model["encoder"].named_transformers_["categories"].categories_
     known = ([v if isinstance(v, str) else "" for v in values] for values in seen)
-    return recipe | {"known": dict(zip(recipe["categories"], known, strict=True))}
+    return dict(zip(names, known, strict=True))
 
 
 def save_model(model: Any, path: Path) -> None:

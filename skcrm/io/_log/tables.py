@@ -41,12 +41,15 @@ def read_new_table(source: Any, options: Options, *, as_stored: bool = False) ->
     roles = options.roles()
     (sheet,) = read_sheets(source, roles.names, options.encoding, None)
     names, left_out = features.choose_by_name(sheet, options)
-    is_text = dict.fromkeys(features.spell(options.categorical, sheet), True)
+    declared = features.spell(options.categorical, sheet)
+    is_text = dict.fromkeys(declared, True)
     if not as_stored:
         is_text = _kinds(sheet, names) | is_text
     reader = TableReader(
         roles, features=names, is_text=is_text, decimal=options.decimal
     )
+    if options.has_named_actions and not matches(roles.actions[0], declared):
+        mistakes.check_action_count(sheet, roles.actions[0])
     log = _read(reader, sheet, options)
     frame = features_of(log.X)
     is_text = {name: frame[name].dtype.kind not in "biuf" for name in names}
@@ -74,6 +77,9 @@ def read_later_table(source: Any, options: Options, recipe: Recipe) -> tuple[Log
     options, notes = _complete(source, options, learned, recipe.get("group"))
     reader = _reader(options.roles(), options, recipe)
     (sheet,) = reader.sheets(source, options.encoding, None)
+    # A short log of a model's own many actions would look like one of ids.
+    if options.has_named_actions and options.action != learned.action:
+        mistakes.check_action_count(sheet, reader.roles.actions[0])
     log = _read(reader, sheet, options)
     log.recipe = recipe | {role: getattr(options, role) for role in (*ROLES, "group")}
     log.notes = notes or log.notes
@@ -102,7 +108,6 @@ def _read(reader: TableReader, sheet: Sheet, options: Options) -> Log:
     """Read a sheet, with its times and groups and what puts it in doubt."""
     objection = None
     if options.has_named_actions:
-        mistakes.check_action_count(sheet, reader.roles.actions[0])
         objection = mistakes.describe_long_table(sheet, reader.roles)
     try:
         X, feedback = reader.read(sheet)
@@ -208,12 +213,14 @@ def _feature_names(recipe: Recipe) -> list[str]:
 def _reader(roles: Roles, options: Options, recipe: Recipe) -> TableReader:
     names, is_named = _feature_names(recipe), bool(recipe["action_is_text"])
     is_text = {name: name in recipe["categories"] for name in names}
+    action = roles.actions[:1]
     return TableReader(
         roles,
         features=names,
-        is_text=is_text | dict.fromkeys(roles.actions[:1], is_named),
+        is_text=is_text | dict.fromkeys(action, is_named),
         decimal=options.decimal,
         earlier_decimal=recipe.get("decimal"),
-        categories=recipe["known"],
+        categories=recipe["known"] | dict.fromkeys(action, recipe["known_actions"]),
+        keep_ticks=recipe["keep_ticks"],
         remedy="Correct it: the model learned this column as numbers.",
     )

@@ -39,9 +39,6 @@ def from_arrow(table: Any, name: str, start: int = 0) -> Sheet:
 
 
 def _simplify(column: Any) -> Any:
-    if pa.types.is_duration(column.type):
-        per_second = np.timedelta64(1, "s") / np.timedelta64(1, column.type.unit)
-        return pc.divide(column.cast("int64").cast("float64", safe=False), per_second)
     # Few of Arrow's functions take the views that polars writes.
     is_view = pa.types.is_string_view(column.type)
     return column.cast(pa.large_string()) if is_view else column

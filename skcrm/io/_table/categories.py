@@ -9,10 +9,11 @@ from typing import Any
 from skcrm._base.wording import argument
 from skcrm.io._faults import show
 from skcrm.io._table.arrow import pa
+from skcrm.io._table.cells import WHOLE
 
 # A column with more values is free text or ids, where likeness means nothing.
 _MOST_COMPARED = 1000
-_WHOLE = re.compile(r"(0|-?[1-9]\d*)(?:[.,]00?)?")
+_WHOLE = re.compile(WHOLE)
 
 
 class WholeNumbers:
@@ -36,7 +37,7 @@ class WholeNumbers:
 
     def _note(self, texts: Iterable[str]) -> dict[str, str]:
         numbers = filter(None, map(_WHOLE.fullmatch, sorted(texts)))
-        return {n[0]: self.spellings.setdefault(n[1], n[0]) for n in numbers}
+        return {n[0]: self.spellings.setdefault(n[1] or n[2], n[0]) for n in numbers}
 
 
 def warn_of_lookalikes(source: str, name: str, cells: Any) -> None:

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm.io._table.arrow import pa, pc
+from skcrm.io._table.arrow import pa, pc, pd
 
 #: These mean "missing" among numbers only: NA is also Namibia, and None an action.
 GAPS = [
     *("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "none", "(blank)"),
     *("null", "[null]", "(null)", "<null>", "{null}", "\\n", "-", "?", "."),
 ]
+#: A whole number, and the zeros that may follow it. Three may be a group of thousands.
+#: Databases write a decimal zero as 0E-9.
+WHOLE = r"^(?:(0|-?[1-9]\d{0,17})(?:[.,](?:00?|0{4,}))?|(0)E-\d+)$"
 _TRUTHS = {"true": "1", "false": "0"}
 _ANSWERS = {"yes": "1", "y": "1", "t": "1", "no": "0", "n": "0", "f": "0"}
 _CURRENCIES = "$€£¥"
@@ -52,6 +55,18 @@ def as_text(column: Any) -> Any:
     except pa.ArrowException:  # Lists, records and raw bytes.
         texts = [None if value is None else str(value) for value in column.to_pylist()]
         return pa.array(texts, pa.large_string())
+
+
+def in_seconds(column: Any) -> Any:
+    """Return a column of durations as seconds, and any other as it is."""
+    if hasattr(column, "iloc"):
+        is_boxed = pd.api.types.infer_dtype(column) == "timedelta"
+        is_duration = is_boxed or column.dtype.kind == "m"
+        return pd.to_timedelta(column).dt.total_seconds() if is_duration else column
+    if not pa.types.is_duration(column.type):
+        return column
+    per_second = np.timedelta64(1, "s") / np.timedelta64(1, column.type.unit)
+    return pc.divide(column.cast("int64").cast("float64", safe=False), per_second)
 
 
 def without_scale(column: Any) -> Any:
@@ -147,6 +162,9 @@ def read_numbers(column: Any, decimal: str, *, yes_no: bool = False) -> Numbers:
 
 def _as_arrow(column: Any) -> Any:
     if hasattr(column, "iloc"):
+        levels = getattr(column.dtype, "categories", column)
+        if isinstance(levels.dtype, pd.IntervalDtype):
+            column = column.astype(str).where(column.notna())  # As in (0, 3].
         try:
             column = pa.array(column, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # Python objects of several types.

@@ -14,6 +14,8 @@ from skcrm.io._table.decimal_mark import DecimalMark
 from skcrm.io._table.sheet import Sheet
 
 _SAMPLE = 1000
+# Among numbered actions, "none" and "-" may well be one more.
+_NO_ACTION = r"(?i)^(nan|[\[(<{]?null[\])>}]?|#?n/?a|<na>|\\n|\.)$"
 
 
 class ColumnReader:
@@ -66,11 +68,11 @@ class ColumnReader:
         if not is_text and _cells.has(cells, "(?i)^(true|false)$").all():
             self.is_text[name] = False
             return _cells.has(cells, "(?i)^true$")
-        is_whole = _cells.has(cells, r"^(0|-?[1-9]\d{0,17})([.,]00?)?$")
+        is_whole = _cells.has(cells, _cells.WHOLE)
         if name not in self.is_text:
             is_typed_text = is_text and not sheet.is_text
             if not is_typed_text:
-                is_nan = _cells.has(cells, r"(?i)^(nan|null|#?n/?a|<na>|\\n)$")
+                is_nan = _cells.has(cells, _NO_ACTION)
                 if is_whole.any() and is_nan.any() and (is_whole | is_nan).all():
                     self._refuse_cell(sheet, name, cells, is_nan, "a numbered action")
             self.is_text[name] = is_typed_text or not is_whole.all()
@@ -81,7 +83,7 @@ class ColumnReader:
             return cells.dictionary_encode().to_numpy(zero_copy_only=False)
         if not is_whole.all():
             self._refuse_cell(sheet, name, cells, ~is_whole, "a numbered action")
-        digits = pc.replace_substring_regex(cells, r"[.,]0+$", "")
+        digits = pc.replace_substring_regex(cells, r"[.,E].*", "")
         return digits.cast("int64").to_numpy()
 
     def feature(self, sheet: Sheet, position: int, name: str) -> Any:

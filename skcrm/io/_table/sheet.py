@@ -10,7 +10,7 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm.io._faults import show
 from skcrm.io._table.arrow import pa
-from skcrm.io._table.cells import as_text, tidy
+from skcrm.io._table.cells import as_text, tidy, without_scale
 from skcrm.io._table.header import UNNAMED, find_column
 
 #: Each key that few rows have costs a whole column of gaps.
@@ -138,7 +138,7 @@ def join(sheets: Sequence[Sheet]) -> Sheet:
     )
     whole.places = np.concatenate([sheet.places for sheet in sheets])
     if any(sheet.is_text != first.is_text for sheet in others):
-        whole.is_text, whole.columns = True, list(map(as_text, whole.columns))
+        whole.is_text, whole.columns = True, list(map(_as_text, whole.columns))
     whole.pointed = set().union(*(sheet.pointed for sheet in sheets))
     if any(s.source != first.source or s.origins is not None for s in sheets):
         whole.origins = np.concatenate([sheet.row_origins() for sheet in sheets])
@@ -151,7 +151,11 @@ def _stack(columns: dict[int, Any], lengths: list[int]) -> Any:
         tables = [pa.table([part], names=["cells"]) for part in parts]
         return pa.concat_tables(tables, promote_options="permissive")[0]
     except pa.ArrowException:  # Files that store the column in different types.
-        return pa.chunked_array(map(as_text, parts))
+        return pa.chunked_array(map(_as_text, parts))
+
+
+def _as_text(column: Any) -> Any:
+    return as_text(without_scale(column))
 
 
 def _take(column: Any, rows: slice | Array) -> Any:

@@ -19,6 +19,7 @@ from skcrm._data.chunks import refuse_lazy
 from skcrm.io._faults import LineError
 from skcrm.io._spelling import clean
 from skcrm.io._table.arrow_files import ARROW_STARTS, from_arrow, read_arrow_file
+from skcrm.io._table.cells import in_seconds
 from skcrm.io._table.delimited import read_delimited
 from skcrm.io._table.header import HEAD_LINES, find_header
 from skcrm.io._table.json_lines import is_json, read_json_lines
@@ -38,23 +39,31 @@ def read_sheets(
     *,
     keep_empty: bool = False,
     decision: str | None = None,
+    keep_ticks: bool = False,
 ) -> Iterator[Sheet]:
     """Yield `size` rows at a time. The `wanted` names help to find the header.
 
     `keep_empty` is for contexts alone, where a row of empty cells is still a row. With
-    the column `decision`, `size` counts decisions, and none is split.
+    the column `decision`, `size` counts decisions, and none is split. Durations become
+    seconds, unless `keep_ticks` leaves them in the unit that they are stored in.
     """
     refuse_lazy(source, "source")
+
+    def prepare(sheet: Sheet, keys: dict[str, Any]) -> Sheet:
+        if not keep_ticks:
+            sheet = sheet.with_columns((n, in_seconds(c)) for n, c in sheet.pairs())
+        return add_partitions(sheet, keys)
+
     sheets: Iterable[Sheet]
     if not names_files(source):
-        name, sheets = _FRAME, [_from_frame(source)]
+        name, sheets = _FRAME, [prepare(_from_frame(source), {})]
     else:
         paths = find_files(source)
         name = f"{next(iter(paths))}{', like the other files,' * (len(paths) > 1)}"
         keep_empty = keep_empty and not decision
         files = [
             map(
-                partial(add_partitions, keys=keys),
+                partial(prepare, keys=keys),
                 _from_file(path, wanted, encoding, size, keep_empty),
             )
             for path, keys in paths.items()
@@ -77,10 +86,7 @@ def _from_frame(frame: Any) -> Sheet:
             f"folder or a list of files; got {type(frame).__name__}."
         )
     names = [str(name) for name in frame.columns]
-    columns = [
-        column.dt.total_seconds() if column.dtype.kind == "m" else column
-        for _, column in frame.items()
-    ]
+    columns = [column for _, column in frame.items()]
     return Sheet(_FRAME, names, columns, np.arange(len(frame)), index=frame.index)
 
 

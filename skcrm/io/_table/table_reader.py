@@ -26,7 +26,8 @@ class TableReader:
 
     `is_text` gives the kind of the columns that it names. For a table that a model will
     read, `earlier_decimal` is the mark of its training log, `categories` are the values
-    that it knows, and `remedy` is the advice for a word in a column of numbers.
+    that it knows, `keep_ticks` says that it learned durations in their stored unit, and
+    `remedy` is the advice for a word in a column of numbers.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class TableReader:
         decimal: str | None,
         earlier_decimal: str | None = None,
         categories: Mapping[str, Iterable[str]] | None = None,
+        keep_ticks: bool = False,
         remedy: str | None = None,
     ) -> None:
         check_option("decimal", decimal, (None, ".", ","))
@@ -47,6 +49,7 @@ class TableReader:
         self._declared = is_text
         self.columns = ColumnReader(DecimalMark(decimal, earlier_decimal), remedy)
         self._categories = categories or {}
+        self._keep_ticks = keep_ticks
         #: For a long table, how the rows that were last read are grouped.
         self.decisions: Decisions | None = None
         self._first_features: list[str] | None = None
@@ -72,6 +75,7 @@ class TableReader:
             size,
             keep_empty=not self.roles.outcome,
             decision=self.roles.decision,
+            keep_ticks=self._keep_ticks,
         )
 
     def read(self, sheet: Sheet) -> tuple[Any, Feedback | None]:

@@ -1,0 +1,45 @@
+"""One value is one action or category, whichever program wrote it."""
+
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from skcrm.io import read_table
+
+pd = pytest.importorskip("pandas")
+pa = pytest.importorskip("pyarrow")
+
+ROLES = {"action": "a", "loss": "y", "propensity": 0.5}
+
+
+def test_decimals_that_were_exported_as_text_are_whole_numbers(save):
+    path = save("x,a,y\n0,0E-9,1\n0E-9,1.000000000,0\n2,0.0000,1\n2.0000,1,0\n")
+    X, feedback = read_table(path, categorical="x", **ROLES)
+    assert feedback.actions.tolist() == [0, 1, 0, 1]
+    assert X["x"].tolist() == ["0", "0", "2", "2"]
+
+
+def test_decimal_actions_are_those_of_a_csv_beside_them(save, tmp_path):
+    actions = pd.array([Decimal(0), Decimal(1)], pd.ArrowDtype(pa.decimal128(9, 3)))
+    pd.DataFrame({"a": actions, "y": 1}).to_parquet(tmp_path / "first")
+    _, feedback = read_table([tmp_path / "first", save("a,y\n0,1\n1,0\n")], **ROLES)
+    assert feedback.actions.tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("gap", ["[NULL]", "(null)", "<null>", "."])
+def test_a_gap_among_numbered_actions_is_no_action(save, gap):
+    with pytest.raises(ValueError, match=r"line 3.*not a numbered action"):
+        read_table(save(f"a,y\n0,1\n{gap},0\n1,1\n"), **ROLES)
+
+
+@pytest.mark.parametrize("dtype", [object, "timedelta64[ms]", "duration[us][pyarrow]"])
+def test_a_frames_durations_are_seconds(dtype):
+    waits = pd.Series([timedelta(seconds=2), timedelta(seconds=0.5)], dtype=dtype)
+    X, feedback = read_table(pd.DataFrame({"x": waits, "a": 0, "y": waits}), **ROLES)
+    assert X["x"].tolist() == feedback.losses.tolist() == [2, 0.5]
+
+
+def test_a_frames_intervals_are_named_as_they_print():
+    table = pd.DataFrame({"a": pd.cut([1, 5], [0, 3, 6]), "y": 1})
+    assert read_table(table, **ROLES)[1].actions.tolist() == ["(0, 3]", "(3, 6]"]
