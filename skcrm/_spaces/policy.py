@@ -196,7 +196,8 @@ class DecisionPolicy(Policy):
         if classes is not None:
             classes = check_actions(classes, name="classes")
         if logged is None:
-            logged = check_actions(decisions, name=name)
+            is_own_kind = infer_kind(X, decisions).learner is not None
+            logged = decisions if is_own_kind else check_actions(decisions, name=name)
         space = infer_space(X, logged, classes)
         decisions = space.check_actions(decisions, name)
         if _holds_text(decisions) != _holds_text(getattr(logged, "actions", logged)):

@@ -14,6 +14,7 @@ from skcrm import (
     CandidateTransformer,
     CRMRanker,
     Feedback,
+    FixedPolicy,
     NormPOEMClassifier,
     RankingFeedback,
     make_table_encoder,
@@ -126,6 +127,14 @@ def test_served_slates_come_with_exact_propensities_and_marginals(ranker):
     table = marginal_table(every, conditionals.prod(axis=1), 6)
     marginals = ranker.marginals(row, slates, epsilon=0.3)
     assert_allclose(marginals, table[slates, np.arange(3)], rtol=1e-6)
+
+
+def test_anyones_lists_can_explore():
+    lists = FixedPolicy(np.tile([4, 2], (500, 1)))
+    slates, propensities = sample_actions(lists, NEW, epsilon=0.3, random_state=0)
+    expected = 0.7 * (slates == [4, 2]).all(axis=1) + 0.3 / 30
+    assert_allclose(propensities.prod(axis=1), expected)
+    assert len(np.unique(slates, axis=0)) > 20
 
 
 def test_only_available_candidates_are_drawn(ranker):

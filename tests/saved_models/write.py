@@ -104,6 +104,16 @@ def fit_stacks():
         yield f"StackedPOEMClassifier-{name}", model
 
 
+def fit_ranker():
+    """Use few rows, since trees would tie the file to one scikit-learn."""
+    contexts, rng = make_log("candidates")[0][:12], np.random.RandomState(0)
+    slates = rng.uniform(size=(12, 3)).argsort(axis=1)[:, :2]
+    losses = -np.take_along_axis(contexts, slates, axis=1)
+    X, model = as_input("candidates", contexts), skcrm.CRMRanker(random_state=0)
+    assert not model.fit(X, slates, losses, 1 / 6).forests_
+    return model
+
+
 def fit_models():
     """Return a model of each kind, by a name that ends in the kind of its input."""
     models = dict(fit_stacks())
@@ -129,6 +139,7 @@ def fit_models():
     models["PolicyTreeClassifier-table"] = tree.fit(table, feedback)
     model = skcrm.BudgetClassifier(tree, costs={"call": 1}, budget=0.9, random_state=0)
     models["BudgetClassifier-multiclass"] = model.fit(X, feedback)
+    models["CRMRanker-candidates"] = fit_ranker()
     models["learn-table"] = learn_from_file()
     return models
 

@@ -55,6 +55,13 @@ class Slates(ActionSpace):
         self.classes = candidates.classes
 
     @classmethod
+    def describes(cls, X: Any, y: Any) -> bool:
+        # Decisions that come without a log: no other kind has a matrix of positions.
+        if isinstance(X, Candidates) and isinstance(y, np.ndarray) and y.ndim == 2:
+            return y.shape[1] > 1 and not np.isin(y, (0, 1)).all()
+        return super().describes(X, y)
+
+    @classmethod
     def of(cls, X: Any, actions: Array, classes: Any = None) -> Self:
         if X is None:
             return cls(_candidates_in(actions), actions >= 0, knows_candidates=False)
