@@ -39,6 +39,13 @@ def add_role_flags(parser: argparse.ArgumentParser, note: str) -> None:
         help="the probability of the action taken; if it is known by design, a number "
         "such as 1/3, or one for each action as in mail=1/4,sms=3/4",
     )
+    group.add_argument(
+        "--continuous",
+        action="store_true",
+        default=None,
+        help="the action is an amount, such as a price or a dose, and --propensity is "
+        "its density",
+    )
     add_decision_flag(group)
     group.add_argument(
         "--position",

@@ -11,6 +11,7 @@ from skcrm import (
     CandidateTransformer,
     CRMClassifierCV,
     CRMRanker,
+    CRMRegressor,
     PolicyTreeClassifier,
     StackedPOEMClassifier,
     make_table_encoder,
@@ -72,6 +73,19 @@ def _ranker(args: argparse.Namespace, log: Log) -> Steps:
     return [*encoding_steps(log), ("policy", ranker)]
 
 
+def _continuous(args: argparse.Namespace, log: Log) -> Steps:
+    if not args.continuous:
+        raise ValueError("--bounds limits a continuous action. Add --continuous.")
+    if args.learner or args.cost or args.budget is not None:
+        raise ValueError(
+            "--continuous has a learner of its own. Leave --learner, --cost and "
+            "--budget out."
+        )
+    bounds = args.bounds and tuple(args.bounds)
+    settings = {"n_jobs": args.n_jobs, "random_state": args.seed, "verbose": 1}
+    return [*encoding_steps(log), ("policy", CRMRegressor(bounds=bounds, **settings))]
+
+
 LEARNERS = {
     "linear": Learner(_linear, "a tuned linear policy"),
     "stacked": Learner(_stacked, "a non-linear one, which is often better on tables"),
@@ -79,6 +93,8 @@ LEARNERS = {
 }
 #: Flags that call for a learner of their own, by their names in `args`.
 BY_FLAG: dict[str, Builder] = {
+    "continuous": _continuous,
+    "bounds": _continuous,
     "cost": _budgeted,
     "budget": _budgeted,
     "position": _ranker,
@@ -93,6 +109,13 @@ def add_learner_flags(parser: argparse.ArgumentParser) -> None:
         "--learner", choices=list(LEARNERS), help=f"{summaries} (default: linear)"
     )
     add_budget_flags(group)
+    group.add_argument(
+        "--bounds",
+        type=float,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="with --continuous, the range of the actions (default: that of the log)",
+    )
     group.add_argument(
         "--seed", type=int, default=0, metavar="N", help="of the splits (default: 0)"
     )

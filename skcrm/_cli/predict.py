@@ -44,7 +44,7 @@ def add_parser(subparsers: Any) -> None:
         "--sample",
         action="store_true",
         help="draw from the policy, so that the next log can be learned from "
-        "(default: the most likely action, with propensity 1)",
+        "(default: the most likely action, with propensity 1 or no density)",
     )
     parser.add_argument(
         "--greedy",
@@ -69,13 +69,15 @@ def run(args: argparse.Namespace) -> None:
     """Write the decisions, chunk by chunk."""
     _check_flags(args)
     model, rng = load_model(args.model), np.random.RandomState(args.seed)
+    # A deterministic amount has no density, and a 1 would pass for one in the next log.
+    certain = None if recipe_of(model).get("continuous") else 1.0
 
     def decide(X: Any) -> tuple[Array, Array]:
         if not args.sample:
             actions = model.predict(X)
             if predicts_at_random(model):
                 return actions, action_probability(model, X, actions)
-            return actions, np.ones(X.shape[0])
+            return actions, np.full(X.shape[0], certain)
         settings = {"epsilon": args.epsilon or 0.0, "greedy": args.greedy}
         return sample_actions(model, X, **settings, random_state=rng)
 

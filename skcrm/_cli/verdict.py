@@ -27,7 +27,7 @@ from skcrm.io import Log
 from skcrm.io._log.segments import read_segment_column
 
 #: The flags that `policy_report` takes under the same names.
-_PASSED_ON = ("greedy", "keep_certain")
+_PASSED_ON = ("greedy", "keep_certain", "bandwidth")
 
 
 class Judged(NamedTuple):
@@ -59,6 +59,13 @@ def add_verdict_flags(parser: argparse.ArgumentParser) -> None:
         help="judge the policy as leaving decisions of propensity 1 as logged",
     )
     add_assume_flags(group)
+    group.add_argument(
+        "--bandwidth",
+        type=float,
+        metavar="WIDTH",
+        help="with --continuous, that of the kernel through which a deterministic "
+        "policy is judged (default: chosen from the log)",
+    )
 
 
 def audit(log: Log) -> LogReport:
@@ -91,7 +98,7 @@ def judge(
     if rows is not None:
         X, feedback = take_rows(X, rows), feedback[rows]
         groups, by = (c if c is None else take_rows(c, rows) for c in (groups, by))
-    options = {name: value for name in _PASSED_ON if (value := vars(args).get(name))}
+    options = {k: v for k, v in vars(args).items() if k in _PASSED_ON and v is not None}
     options |= {
         "loss_range": (low, high) if known and low < high else None,
         "groups": groups,

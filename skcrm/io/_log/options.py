@@ -9,7 +9,16 @@ from skcrm._base.wording import argument
 from skcrm.io._table.roles import Roles
 
 #: The options that name the feedback. A saved model remembers them.
-ROLES = ("action", "propensity", "loss", "reward", "decision", "position", "marginal")
+ROLES = (
+    "action",
+    "propensity",
+    "loss",
+    "reward",
+    "decision",
+    "position",
+    "marginal",
+    "continuous",
+)
 FORMATS = ("table", "cb", "cb_adf", "dsjson")
 #: What `predict` calls its probabilities, if the model's log had no such columns.
 PROPENSITY_COLUMN = "propensity"
@@ -29,6 +38,7 @@ class Options:
     decision: str | None = None
     position: str | None = None
     marginal: Any = None
+    continuous: bool | None = None
     features: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
@@ -49,7 +59,7 @@ class Options:
     @property
     def has_named_actions(self) -> bool:
         """Whether one column names each row's action, out of a fixed set."""
-        return len(self.action or ()) == 1 and not self.decision
+        return len(self.action or ()) == 1 and not (self.decision or self.continuous)
 
     def roles(self) -> Roles:
         """Return the columns of the feedback."""
@@ -57,9 +67,8 @@ class Options:
 
     def refuse_settled(self, recipe: dict[str, Any]) -> None:
         """Refuse an option that a saved model has settled."""
-        kinds = [name for name in ("decision", "position") if not recipe.get(name)]
-        names = [*_FOR_FEATURES, *kinds]
-        for name in names:
+        kinds = ("decision", "position", "continuous")
+        for name in (*_FOR_FEATURES, *(kind for kind in kinds if not recipe.get(kind))):
             if getattr(self, name) is not None:
                 raise ValueError(
                     f"The model's own log settles {argument(name)}. Leave it out."

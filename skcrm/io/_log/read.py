@@ -30,9 +30,9 @@ def read_log(source: Any, *, like: Any = None, **options: Any) -> Log:
     **options
         The command line's flags, as keywords:
 
-        - `action`, `propensity`, `loss`, `reward`, `decision`, `features`,
-          `categorical`, `decimal` and `encoding`, as in `read_table`. The
-          propensity may also be text such as "1/3" or "mail=1/4,sms=3/4";
+        - `action`, `propensity`, `loss`, `reward`, `decision`, `continuous`,
+          `features`, `categorical`, `decimal` and `encoding`, as in `read_table`.
+          The propensity may also be text such as "1/3" or "mail=1/4,sms=3/4";
         - `position` and `marginal`, as in `read_table`, for slates;
         - `exclude`, further columns that are not features;
         - `time` and `group`, the columns of each row's time and group;
