@@ -13,6 +13,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -57,6 +58,12 @@ def as_input(name, contexts):
 
 def predictions(name, model, contexts):
     X, policy = as_input(name, contexts), getattr(model, "policy_", model)
+    if is_regressor(policy):
+        densities = skcrm.action_probability(policy, X, np.full(len(X), 2.0))
+        return {
+            "predict": policy.predict(X).round(6).tolist(),
+            "predict_proba": densities.tolist(),
+        }
     return {
         "predict": policy.predict(X).tolist(),
         "predict_proba": policy.predict_proba(X).tolist(),
@@ -114,6 +121,16 @@ def fit_ranker():
     return model
 
 
+def fit_regressor():
+    """Learn prices, with a hurdle and with a demand that is not linear."""
+    rng = np.random.RandomState(0)
+    X, prices = rng.normal(size=(N_ROWS, 3)), rng.uniform(1, 4, N_ROWS)
+    sold = prices < 1 + 1.5 * np.abs(X[:, 0]) + rng.uniform(size=N_ROWS)
+    return skcrm.CRMRegressor(cv=2, random_state=0).fit(
+        X, prices, -prices * sold, 1 / 3
+    )
+
+
 def fit_models():
     """Return a model of each kind, by a name that ends in the kind of its input."""
     models = dict(fit_stacks())
@@ -140,6 +157,7 @@ def fit_models():
     model = skcrm.BudgetClassifier(tree, costs={"call": 1}, budget=0.9, random_state=0)
     models["BudgetClassifier-multiclass"] = model.fit(X, feedback)
     models["CRMRanker-candidates"] = fit_ranker()
+    models["CRMRegressor-continuous"] = fit_regressor()
     models["learn-table"] = learn_from_file()
     return models
 
