@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array, Matrix
-from skcrm._data.candidates import Candidates
+from skcrm._data.candidates import features_of, with_features
 from skcrm._data.chunks import refuse_lazy
 from skcrm._data.column_encodings import Encoding, encode, fit_encoding, name_outputs
 from skcrm._data.table_columns import Column, split_columns
@@ -198,13 +198,15 @@ def as_numbers(X: Any) -> Any:
     Nothing here looks at actions or losses, so it may see all folds at once. A
     vector of texts gives word counts, and one of dictionaries a column for each key.
     """
-    if isinstance(X, Candidates):
-        return X.with_features(as_numbers(X.features))
+    return with_features(X, _table_as_numbers(features_of(X)))
+
+
+def _table_as_numbers(X: Any) -> Any:
     is_frame = hasattr(X, "columns")
     if not (is_frame or sparse.issparse(X)):
         X = np.array(X, dtype=object) if isinstance(X, list) else np.asarray(X)
         if X.ndim == 1 and isinstance(X[0], dict):
-            return as_numbers(DictVectorizer().fit_transform(X))
+            return _table_as_numbers(DictVectorizer().fit_transform(X))
         if X.ndim == 1 and all(isinstance(text, str) for text in X):
             words = CountVectorizer(token_pattern=r"\w+", dtype=np.float64)
             return words.fit_transform(X)

@@ -11,14 +11,14 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from skcrm._base.typing import Array, Matrix
-from skcrm._data import BanditLog, Candidates, Feedback, as_feedback, chunks
+from skcrm._data import BanditLog, Feedback, as_feedback, chunks
 from skcrm._data.blocks import Blocks, DaskBlocks, LocalBlocks
 from skcrm._data.candidates import features_of, with_features
 from skcrm._data.checks import check_actions, check_same_length, check_sample_weight
 from skcrm._data.indexing import count_rows, warn_if_misaligned
 from skcrm._data.numeric_frames import naming_columns, warn_of_categories
 from skcrm._optim.block import Block
-from skcrm._spaces import SPACES, ActionSpace, infer_space, space_named
+from skcrm._spaces import ActionSpace, infer_kind, infer_space, space_named
 
 _FEATURES: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -36,12 +36,7 @@ def check_contexts(estimator: Any, X: Any, *, reset: bool) -> Any:
 def fitted_space(estimator: Any, X: Any) -> ActionSpace:
     """Return the space in which a fitted estimator acts on `X`."""
     kind: Any = space_named(estimator.action_space_)
-    if isinstance(X, Candidates) != kind.has_candidates:
-        fitted_to = "Candidates" if kind.has_candidates else "a table"
-        raise ValueError(
-            f"This model was fitted to {fitted_to}, so X must be that too; got "
-            f"{type(X).__name__}."
-        )
+    kind.check_contexts(X)
     return kind.restore(X, estimator.classes_)
 
 
@@ -107,11 +102,6 @@ def check_rows(
     X = check_contexts(estimator, X, reset=reset)
     y = check_targets(estimator, X, y)
     space = infer_space(X, y, classes).compact()
-    if space.learner and is_classifier(estimator):
-        raise ValueError(
-            f"{type(estimator).__name__} cannot learn from a {type(y).__name__}. Use "
-            f"{space.learner}."
-        )
     if sample_weight is not None:
         sample_weight = check_sample_weight(sample_weight, len(y))
     return LocalBlocks(_encode(X, y, space, sample_weight)), space
@@ -123,12 +113,11 @@ def check_targets(estimator: Any, X: Any, y: Any) -> Any:
     is_log = isinstance(y, Feedback)
     y = y if is_log else _check_labels(y)
     check_same_length(**{"X": count_rows(X), "the feedback" if is_log else "y": len(y)})
-    for kind in SPACES:
-        if kind.learner and kind.describes(X, y) and is_classifier(estimator):
-            raise ValueError(
-                f"{type(estimator).__name__} cannot learn from a {type(y).__name__}. "
-                f"Use {kind.learner}."
-            )
+    if (learner := infer_kind(X, y).learner) and is_classifier(estimator):
+        raise ValueError(
+            f"{type(estimator).__name__} cannot learn from a {type(y).__name__}. Use "
+            f"{learner}."
+        )
     return y
 
 

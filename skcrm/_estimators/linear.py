@@ -141,11 +141,9 @@ def follow_labels(estimator: Any, problem: Problem, settings: Penalised) -> None
 
 
 def _last_coef(estimator: Any, problem: Problem, how: str) -> Array:
-    space = problem.space
     if not (
-        estimator.action_space_ == space.name
+        problem.space.continues(estimator.action_space_, estimator.classes_)
         and estimator.coef_.shape[1] == problem.n_features
-        and (space.has_candidates or np.array_equal(estimator.classes_, space.classes))
     ):
         raise ValueError(
             f"{how} continues from the last fit, which had other features or "

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from skcrm._data import Feedback
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import unpack_log
-from skcrm._spaces.policy import feedback_class_of
+from skcrm._spaces import space_named
 from skcrm.evaluation import make_counterfactual_scorer
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 
@@ -28,6 +28,7 @@ class LogMixin:
     __metadata_request__fit: ClassVar = LOG_METADATA
     __metadata_request__score: ClassVar = LOG_METADATA | {"groups": True}
 
+    action_space_: str
     _saw_feedback: bool
 
     @with_shared_docs()
@@ -58,24 +59,22 @@ class LogMixin:
             Higher is better; ``-inf`` if the log cannot judge the policy.
         """
         check_is_fitted(self)
-        kind = feedback_class_of(self)
-        X, y = unpack_log(X, y, losses, propensities, actions, kind)
+        kind: Any = space_named(self.action_space_)
+        X, y = unpack_log(X, y, losses, propensities, actions, kind.feedback_class)
         if isinstance(y, Feedback):
-            scorer = make_counterfactual_scorer(**self._scoring_options(y))
+            options = kind.scoring_options(y)
+            scorer = make_counterfactual_scorer(**options)
             return scorer(self, X, y, sample_weight=sample_weight, groups=groups)
         if not self._saw_feedback:
             return super().score(X, y, sample_weight=sample_weight)  # type: ignore[misc]
         raise ValueError(
             "score got no losses and propensities, and accuracy would reward copying "
-            f"the logger. Pass y={kind.__name__}(actions, losses, propensities), or "
-            "turn on metadata routing with "
+            f"the logger. Pass y={kind.feedback_class.__name__}(actions, losses, "
+            "propensities), or turn on metadata routing with "
             "sklearn.set_config(enable_metadata_routing=True). "
             "If y holds true labels, as for a pipeline with a BanditLogger, use a "
             'supervised scorer such as scoring="accuracy".'
         )
-
-    def _scoring_options(self, feedback: Any) -> dict[str, Any]:
-        return {}
 
     def _note_feedback(self, y: Any, kind: type[Feedback] = Feedback) -> None:
         self._saw_feedback = isinstance(y, Feedback)

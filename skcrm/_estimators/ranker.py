@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from skcrm._base.parameters import check_number
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Array, Seed
-from skcrm._data import Feedback, RankingFeedback
+from skcrm._data import RankingFeedback
 from skcrm._data.checks import check_sample_weight
 from skcrm._data.ranking_feedback import check_slates
 from skcrm._estimators.inputs import check_contexts, check_rows, unpack_log
@@ -23,7 +23,7 @@ from skcrm._learners.ranking.scorer import Scorer
 from skcrm._optim.problem import Problem
 from skcrm._spaces import ActionSpace
 from skcrm._spaces.policy import as_policy
-from skcrm._spaces.ranking.assumptions import as_logger, plainest_assumption
+from skcrm._spaces.ranking.assumptions import as_logger
 from skcrm._spaces.ranking.slates import Slates
 
 
@@ -158,12 +158,7 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
         check_number("n_jobs", self.n_jobs, integer=True, options=[None])
         check_number("verbose", self.verbose, 0, integer=True, options=[True, False])
         X, y = unpack_log(X, y, losses, propensities, actions, RankingFeedback)
-        if not isinstance(y, RankingFeedback):
-            got = "a Feedback" if isinstance(y, Feedback) else "no losses"
-            raise ValueError(
-                f"CRMRanker learns from a log of slates, but got {got}. Pass "
-                "y=RankingFeedback(slates, losses, propensities)."
-            )
+        Slates.check_feedback(y)
         rows, space = check_rows(self, X, y, sample_weight)
         counts = check_sample_weight(
             1 if sample_weight is None else sample_weight, len(y)
@@ -246,10 +241,6 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
         if available is not None:
             policy = policy.explore_within(available, 0.0)
         return policy.explore(epsilon).marginals_of(check_slates(slates))
-
-    def _scoring_options(self, feedback: Any) -> dict[str, Any]:
-        is_slates = isinstance(feedback, RankingFeedback)
-        return {"assume": plainest_assumption(feedback)} if is_slates else {}
 
     def _read_scores(self, read: Callable[[ActionSpace, Array], Any], X: Any) -> Any:
         check_is_fitted(self)

@@ -15,7 +15,7 @@ from skcrm._base.progress import progress
 from skcrm._base.seeds import MAX_SEED
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Array, Matrix, Seed
-from skcrm._data import Candidates, ContinuousFeedback, Feedback, chunks
+from skcrm._data import ContinuousFeedback, Feedback, chunks
 from skcrm._data.checks import check_sample_weight
 from skcrm._data.continuous_feedback import check_amounts
 from skcrm._estimators.inputs import check_contexts, check_rows, unpack_log
@@ -150,14 +150,9 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         check_number("verbose", self.verbose, 0, integer=True, options=[True, False])
         check_number("n_jobs", self.n_jobs, integer=True, options=[None])
         X, y = unpack_log(X, y, losses, propensities, actions, ContinuousFeedback)
-        if isinstance(y, ContinuousFeedback):
+        if isinstance(y, Feedback):
+            Continuous.check_feedback(y)
             space, trouble = self._fit_log(_table(X), y, sample_weight, groups)
-        elif isinstance(y, Feedback):
-            raise ValueError(
-                f"CRMRegressor needs densities, but a {type(y).__name__} holds "
-                "probabilities. Pass ContinuousFeedback(actions, losses, densities), "
-                "or use a classifier if the actions are a few fixed levels."
-            )
         else:
             space, trouble = self._fit_targets(_table(X), y, sample_weight), None
         self.bounds_, self.scale_ = (space.low, space.high), space.scale
@@ -242,7 +237,7 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         )
 
     def _fit_log(
-        self, X: Any, y: ContinuousFeedback, sample_weight: Any, groups: Any
+        self, X: Any, y: Feedback, sample_weight: Any, groups: Any
     ) -> tuple[Continuous, str | None]:
         rng = check_random_state(self.random_state)
         with block_threads():
@@ -307,6 +302,5 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
 
 def _table(X: Any) -> Any:
     chunks.refuse_lazy(X, "X")
-    if isinstance(X, Candidates):
-        raise ValueError("CRMRegressor takes one row of features for each decision.")
+    Continuous.check_contexts(X)
     return X

@@ -183,16 +183,10 @@ class _WithShrunkMeans(Objective):
         return value + self.alpha / 2 * means @ means, gradient
 
 
-def _with_design(block: Block, reference: Array) -> Block:
+def _with_design(block: Block, mean_action: Array) -> Block:
     """Set `values` to the factors of ``b`` and the ``f_j`` in the logged loss."""
-    space, dtype = block.space, block.features.dtype
-    if space.has_candidates:
-        # b is linear in the mean of the row's candidates.
-        first = reference = space.uniform()
-    else:
-        first = np.ones((len(block), 1))
-    design = np.hstack([first, space.indicators(block.codes) - reference])
-    return replace(block, values=design.astype(dtype))
+    design = block.space.additive_design(block.codes, mean_action)
+    return replace(block, values=design.astype(block.features.dtype))
 
 
 def _table(design: Block, scores: Array) -> LossTable:

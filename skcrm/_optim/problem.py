@@ -60,8 +60,9 @@ class Problem:
                 rows = rows.map(partial(_renumber, numbers, len(self.columns)))
         self.rows = rows
         # What all of a row's candidates share cancels, be it an intercept or a shift.
-        self.fit_intercept = fit_intercept and not space.has_candidates
-        centred = fit_intercept or space.has_candidates
+        shifts_cancel = space.has_candidates
+        self.fit_intercept = fit_intercept and not shifts_cancel
+        centred = fit_intercept or shifts_cancel
         self.geometry = Geometry(rows, self.dtype, centred=centred, scaled=scaled)
 
     @property

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._data import Feedback
+from skcrm._data import Candidates, Feedback
 from skcrm._data.checks import MAX_PROPENSITY, check_actions
 from skcrm._spaces.distribution import Distribution
 from skcrm._spaces.reading import Reading
@@ -28,6 +28,8 @@ class ActionSpace(ABC):
     learner: ClassVar[str | None] = None
     #: Whether each row brings its own candidates. What they all share then cancels.
     has_candidates: ClassVar[bool] = False
+    #: The shape of a log's actions, for one row and one label.
+    action_shape: ClassVar[tuple[int, ...]] = (1,)
     #: The most that a distribution's `prob` can be.
     max_prob: ClassVar[float] = MAX_PROPENSITY
 
@@ -35,8 +37,6 @@ class ActionSpace(ABC):
     n_columns: int
     #: How many independent choices make up one action.
     n_choices = 1
-    #: Whether an action's name means the same thing in every row.
-    has_named_actions = True
     #: What a classifier over this space calls `classes_`.
     classes: Array
 
@@ -56,6 +56,25 @@ class ActionSpace(ABC):
         """Return the space in which a model with these `classes_` acts on `X`."""
 
     @classmethod
+    def check_contexts(cls, X: Any) -> None:
+        """Refuse contexts on which a model of this kind cannot act."""
+        if isinstance(X, Candidates):
+            raise ValueError(
+                "This model was fitted to a table, so X must be that too; got "
+                "Candidates."
+            )
+
+    @classmethod
+    def offered(cls, model: Any, X: Any) -> Distribution:
+        """Return the distribution of a `ModelPolicy` over the actions on offer."""
+        return model.distribution(X)
+
+    @classmethod
+    def scoring_options(cls, feedback: Any) -> dict[str, Any]:
+        """Return the options that a learner's `score` needs to weigh this log."""
+        return {}
+
+    @classmethod
     def reading(cls, feedback: Any, **options: Any) -> Reading:
         """Return how to weigh this log, given those options that the user has set.
 
@@ -72,6 +91,25 @@ class ActionSpace(ABC):
     def compact(self) -> "ActionSpace":
         """Return the same actions with as few columns of scores as will do."""
         return self
+
+    def continues(self, name: str, classes: Array) -> bool:
+        """Tell whether a fit here can go on from a model with these attributes."""
+        return name == self.name and np.array_equal(classes, self.classes)
+
+    def with_classes(self, classes: Array) -> "ActionSpace":
+        """Return the space in which exactly these actions exist."""
+        raise ValueError(
+            "classes is only for a vector of actions. Leave it out: labels and "
+            "Candidates already say which actions exist."
+        )
+
+    def require_declared_classes(self) -> None:  # noqa: B027
+        """Refuse to explore, if only a policy's decisions told which actions exist."""
+
+    def check_columns(  # noqa: B027
+        self, names: Array, actions: Array, are_given: bool
+    ) -> None:
+        """Refuse a table whose columns, given or numbered, do not match the actions."""
 
     def check_actions(self, actions: Any, name: str = "actions") -> Array:
         """Return a user's actions in the form in which a log holds them."""
@@ -148,6 +186,18 @@ class ActionSpace(ABC):
     def tallies(self, feedback: Any, mass: Array) -> list[Any]:
         """Return a `Tally` for each way to count the log. The first is reported on."""
         raise ValueError(f"check_log cannot test a {type(feedback).__name__}.")
+
+    def named_counts(self, counts: dict[Any, int]) -> dict[Any, int]:
+        """Keep the counts of the actions that mean the same thing in every row."""
+        return {}
+
+    def number_actions(self, actions: Array, mass: Array) -> tuple[list[Any], Array]:
+        """Return the distinct actions, and each row's. Unlistable ones count as one."""
+        return [None], np.zeros(len(actions), dtype=int)
+
+    def row_contexts(self, X: Any) -> Any:
+        """Return a table with a row for each row of the log, if there is one."""
+        return X
 
     def describe_leak(self, actions: Array) -> str | None:
         """Return how the contexts give the logged actions away, if they plainly do."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from skcrm._base.typing import Array
+from skcrm._data import Candidates
 from skcrm._data.continuous_feedback import ContinuousFeedback, check_amounts
 from skcrm._spaces.base import ActionSpace
 from skcrm._spaces.distribution import Distribution
@@ -53,7 +54,6 @@ class Continuous(ActionSpace):
     feedback_class = ContinuousFeedback
     learner = "CRMRegressor"
     max_prob = np.inf
-    has_named_actions = False
     n_columns = 1
 
     low: Any
@@ -83,6 +83,23 @@ class Continuous(ActionSpace):
     @classmethod
     def restore(cls, X: Any, classes: Array) -> NoReturn:
         raise ValueError("A classifier has no continuous actions. Use CRMRegressor.")
+
+    @classmethod
+    def check_contexts(cls, X: Any) -> None:
+        if isinstance(X, Candidates):
+            raise ValueError(
+                "CRMRegressor takes one row of features for each decision."
+            )
+
+    @classmethod
+    def check_feedback(cls, feedback: Any) -> None:
+        """Refuse a log that holds no densities."""
+        if not isinstance(feedback, ContinuousFeedback):
+            raise ValueError(
+                f"CRMRegressor needs densities, but a {type(feedback).__name__} holds "
+                "probabilities. Pass ContinuousFeedback(actions, losses, densities), "
+                "or use a classifier if the actions are a few fixed levels."
+            )
 
     @classmethod
     def reading(cls, feedback: Any, bandwidth: Any = None, **options: Any) -> Reading:

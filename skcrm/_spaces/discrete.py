@@ -81,9 +81,19 @@ class DiscreteSpace(ActionSpace):
     def probability_of(self, probabilities: Array, codes: Array) -> Array:
         """Return each row's ``h(a|x)``."""
 
-    def choice_probabilities(self, probabilities: Array, codes: Array) -> Array:
-        """Return the factors of ``h(a|x)``, in a column for each choice."""
-        return self.probability_of(probabilities, codes)[:, None]
+    def selection_weights(
+        self, probabilities: Array, log: Any, logger: Any, n_rows: float
+    ) -> Array:
+        """Return the importance weights by which policies compete on a `Block`.
+
+        `logger` is a fitted copy's distribution, and `n_rows` counts all folds' rows.
+        """
+        chances = self.probability_of(probabilities, log.codes)
+        return chances * np.exp(-np.maximum(log.log_propensities, -700))
+
+    def stack_chances(self, chance_of: Callable[[int], Array]) -> Array:
+        """Return probabilities, given a function from a column to its own."""
+        return np.column_stack([chance_of(j) for j in range(self.n_columns)])
 
     @abstractmethod
     def uniform(self) -> Array | float:
@@ -100,6 +110,12 @@ class DiscreteSpace(ActionSpace):
     @abstractmethod
     def count_actions(self, actions: Array, mass: Array) -> ActionCounts:
         """Tabulate the logged actions."""
+
+    def named_counts(self, counts: dict[Any, int]) -> dict[Any, int]:
+        return counts
+
+    def number_actions(self, actions: Array, mass: Array) -> tuple[list[Any], Array]:
+        return self.count_actions(actions, mass)[:2]
 
     def tallies(self, feedback: Any, mass: Array) -> list[Tally]:
         actions = self.count_actions(feedback.actions, mass)
@@ -125,6 +141,11 @@ class DiscreteSpace(ActionSpace):
         if sparse.issparse(features):
             return sparse.hstack([features, sparse.csr_array(indicators)], format="csr")
         return np.hstack([features, indicators])
+
+    def additive_design(self, codes: Array, mean_action: Array) -> Array:
+        """Return the factors of the baseline and of each effect in the logged loss."""
+        ones = np.ones((len(codes), 1))
+        return np.hstack([ones, self.indicators(codes) - mean_action])
 
     def from_listed(self, losses: Array) -> LossTable:
         """Return the modelled losses that have a column for each listed action."""

@@ -60,8 +60,7 @@ class FixedPolicy(BaseEstimator):
         self
             This policy.
         """
-        logged = getattr(y, "actions", y)
-        self.action_ndim_ = 0 if logged is None else np.ndim(logged) - 1
+        self.action_ndim_ = 0 if y is None else action_ndim_of(y)
         if is_per_row(self.actions, self.action_ndim_):
             raise ValueError(
                 "Decisions given per row would not follow the rows into their folds. "
@@ -89,6 +88,11 @@ class FixedPolicy(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
+
+
+def action_ndim_of(y: Any) -> int:
+    """Return the number of dimensions of one action in some feedback or labels."""
+    return np.ndim(getattr(y, "actions", y)) - 1
 
 
 def is_per_row(actions: Any, action_ndim: int) -> bool:

@@ -58,6 +58,27 @@ class Multiclass(DiscreteSpace):
     def compact(self) -> DiscreteSpace:
         return Binary(self.classes) if self.n_columns == 2 else self
 
+    def with_classes(self, classes: Array) -> "Multiclass":
+        return Multiclass(classes)
+
+    def require_declared_classes(self) -> None:
+        raise ValueError(
+            "Decisions alone do not say which other actions there are to explore. "
+            "Pass FixedPolicy(actions, classes=...)."
+        )
+
+    def check_columns(self, names: Array, actions: Array, are_given: bool) -> None:
+        # A frame may lack an action, unless that looks like a column's other name.
+        lacking = actions[~np.isin(actions, names)].tolist()
+        unmatched = names[~np.isin(names, actions)].tolist() if lacking else []
+        if lacking and (unmatched or not are_given):
+            other = f", and no row has the action {unmatched[0]!r}" if unmatched else ""
+            raise ValueError(
+                f"The policy's table has no column for the action {lacking[0]!r}{other}"
+                ". Number the actions from 0, or pass a data frame with the actions as "
+                "its column names."
+            )
+
     def including(self, actions: Array) -> "Multiclass":
         unknown = self.unknown(actions)
         if not unknown.size:
@@ -114,6 +135,12 @@ class Multiclass(DiscreteSpace):
 
     def probability_of(self, probabilities: Array, codes: Array) -> Array:
         return probabilities[np.arange(len(codes)), codes]
+
+    def stack_chances(self, chance_of: Callable[[int], Array]) -> Array:
+        if self.n_columns != 2:
+            return super().stack_chances(chance_of)
+        first = chance_of(0)
+        return np.column_stack([first, 1 - first])
 
     def uniform(self) -> float:
         return 1 / self.n_columns
@@ -177,6 +204,7 @@ class Binary(Multilabel):
     """The compact form of two classes: one label, which stands for the second."""
 
     name = "binary"
+    action_shape = (1,)
     n_references = 1
     n_listed = 2
 

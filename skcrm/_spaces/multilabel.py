@@ -1,7 +1,7 @@
 """Any subset of q labels: one sigmoid a label, so the 2^q actions are never listed."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, logit
@@ -17,12 +17,15 @@ from skcrm._spaces.discrete import (
 
 # Above this, exp nears float32's limit, and log(1 + exp(z)) is z to rounding.
 _LINEAR_ABOVE = 80.0
+# The second-order weights count half when they have this many effective rows.
+_HALF_TRUSTED_ROWS = 10
 
 
 class Multilabel(DiscreteSpace):
     """Codes are an int8 matrix: −1 for a label that is set, +1 for one that is not."""
 
     name = "multilabel"
+    action_shape: ClassVar[tuple[int, ...]] = (1, 1)
     #: Around how many logged actions a regressor of the loss is made additive.
     n_references = 4
 
@@ -83,10 +86,21 @@ class Multilabel(DiscreteSpace):
         return expit(scores)
 
     def probability_of(self, probabilities: Array, codes: Array) -> Array:
-        return self.choice_probabilities(probabilities, codes).prod(axis=1)
+        return _label_chances(probabilities, codes).prod(axis=1)
 
-    def choice_probabilities(self, probabilities: Array, codes: Array) -> Array:
-        return np.where(codes < 0, probabilities, 1 - probabilities)
+    def selection_weights(
+        self, probabilities: Array, log: Any, logger: Any, n_rows: float
+    ) -> Array:
+        if self.n_columns == 1:
+            return super().selection_weights(probabilities, log, logger, n_rows)
+        # A log has no propensity for a single label, so the logger's copy gives it.
+        chances = _label_chances(probabilities, log.codes)
+        logged = _label_chances(logger.probabilities, log.codes)
+        # Weights of the first order alone misjudge a loss such as 1 − F1, in which
+        # labels interact. Those of pairs count as far as their noise allows.
+        weights, pairs = low_order_weights(chances / (logged + 1e-12))
+        noise = np.average(pairs**2, weights=log.repeats) / n_rows
+        return weights + pairs / (1 + _HALF_TRUSTED_ROWS * noise)
 
     def scores_of(self, probabilities: Array) -> Array:
         return logit(probabilities)
@@ -173,6 +187,23 @@ class Multilabel(DiscreteSpace):
                 "one action among several, pass actions.argmax(axis=1)."
             )
         return fault
+
+
+def low_order_weights(label_weights: Array) -> tuple[Array, Array]:
+    """Return the first-order part of ``Π_j w_j``, and its second-order term.
+
+    With ``u_j = w_j − 1``, the product is ``1 + Σ_j u_j + Σ_{j<k} u_j·u_k + …``. The
+    first order, ``Σ_j w_j − q + 1``, is unbiased for a loss that is additive over
+    labels; with the second, for one in which labels interact in pairs. Their variance
+    grows as a power of q, where the product's grows exponentially.
+    """
+    excess = label_weights - 1
+    total = excess.sum(axis=1)
+    return 1 + total, (total**2 - (excess**2).sum(axis=1)) / 2
+
+
+def _label_chances(probabilities: Array, codes: Array) -> Array:
+    return np.where(codes < 0, probabilities, 1 - probabilities)
 
 
 def _signs(is_set: Array) -> Array:

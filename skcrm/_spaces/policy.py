@@ -12,8 +12,15 @@ from skcrm._data import Feedback
 from skcrm._data.checks import MAX_PROPENSITY, check_actions, check_same_length
 from skcrm._data.chunks import is_chunked, refuse_lazy
 from skcrm._data.indexing import take_rows
-from skcrm._spaces import Distribution, Multilabel, infer_kind, infer_space, space_named
-from skcrm._spaces.fixed import FixedPolicy, decide
+from skcrm._spaces import (
+    ActionSpace,
+    Distribution,
+    Multilabel,
+    infer_kind,
+    infer_space,
+    space_named,
+)
+from skcrm._spaces.fixed import FixedPolicy, action_ndim_of, decide
 
 
 class Policy(ABC):
@@ -102,18 +109,21 @@ class ModelPolicy(Policy):
 
     def distribution(self, X: Any, logged: Any = None) -> Distribution:
         model, kind, learner = self.model, self._kind, unwrap(self.model)[1]
-        if kind is not None and kind.feedback_class is not Feedback:
-            distribution = learner.__skcrm_distribution__(self._transform(X))
+        if _is_declared(kind):
+            distribution = learner.__skcrm_distribution__(self.transform(X))
             return distribution.greedy() if self.greedy else distribution
-        is_declared = _is_declared(X, logged)
-        if is_declared and kind is not None:
-            # One of the classifiers, whose table may mean something to this kind.
-            return TablePolicy(model.predict_proba(X), None, self.greedy).distribution(
-                X, logged
-            )
-        if isinstance(learner, FixedPolicy) or is_declared:
+        # A log of a declared kind reads the model's table, or else its predictions.
+        is_read = isinstance(logged, Feedback) and _is_declared(infer_kind(X, logged))
+        if is_read and kind is not None:
+            chances = TablePolicy(model.predict_proba(X), None, self.greedy)
+            return chances.distribution(X, logged)
+        if is_read or isinstance(learner, FixedPolicy):
             decisions = DecisionPolicy(model.predict, getattr(learner, "classes", None))
             return decisions.distribution(X, logged)
+        return self._as_classifier(X)
+
+    def _as_classifier(self, X: Any) -> Distribution:
+        model = self.model
         if self.greedy and not predicts_at_random(model):
             predicted = self._predict(X)
             space = infer_space(X, predicted, getattr(model, "classes_", None))
@@ -125,26 +135,26 @@ class ModelPolicy(Policy):
             )
         table = model.predict_proba(X)
         if isinstance(table, list):
-            space, table = (
-                Multilabel(len(table)),
-                _chances_of_one(table, model.classes_),
-            )
+            space = Multilabel(len(table))
+            table = _chances_of_one(table, model.classes_)
         else:
             space = self._space(X)
         return space.from_table(_check_chances(table, "The policy's predict_proba"))
 
     def offered(self, X: Any) -> Distribution:
         """Return the distribution over what is on offer, which a pipeline may build."""
-        if self._kind is None or not self._kind.has_candidates:
-            return self.distribution(X)
-        learner = unwrap(self.model)[1]
-        return ModelPolicy(learner, self.greedy).distribution(self._transform(X))
+        return (self._kind or ActionSpace).offered(self, X)
+
+    def without_steps(self) -> "ModelPolicy":
+        """Return the policy of the innermost estimator."""
+        return replace(self, model=unwrap(self.model)[1])
 
     @property
     def _kind(self) -> Any:
         return space_named(getattr(unwrap(self.model)[1], "action_space_", None))
 
-    def _transform(self, X: Any) -> Any:
+    def transform(self, X: Any) -> Any:
+        """Return the contexts as the innermost estimator gets them."""
         for transformer in unwrap(self.model)[0]:
             X = transformer.transform(X)
         return X
@@ -157,7 +167,7 @@ class ModelPolicy(Policy):
         if self._kind is None:
             action = self._predict(take_rows(X, np.arange(1)))
         else:
-            action = np.empty((1, 1) if self._kind is Multilabel else 1)
+            action = np.empty(self._kind.action_shape)
         return infer_space(X, action, getattr(self.model, "classes_", None))
 
 
@@ -175,7 +185,7 @@ class DecisionPolicy(Policy):
         if callable(self.actions) and is_chunked(X):
             return self
         # Once for all rows, since a rule such as "the top tenth" looks at them all.
-        decisions = decide(self.actions, X, len(logged), logged.actions.ndim - 1)
+        decisions = decide(self.actions, X, len(logged), action_ndim_of(logged))
         if is_chunked(logged.actions) or is_chunked(decisions):
             return DecisionPolicy(None, self.classes, decisions)
         check_same_length(feedback=len(logged), decisions=len(decisions))
@@ -228,21 +238,8 @@ class TablePolicy(Policy):
             return LoggedChances(table)
         names = np.arange(table.shape[1]) if self.names is None else self.names
         distribution = infer_space(X, logged, names).from_table(table, self.first_row)
-        if distribution.space.column_names is not None:
-            self._check_columns(names, logged.actions)
+        distribution.space.check_columns(names, logged.actions, self.names is not None)
         return distribution.greedy() if self.greedy else distribution
-
-    def _check_columns(self, names: Array, actions: Array) -> None:
-        """Let a frame lack an action, unless that looks like a column's other name."""
-        lacking = actions[~np.isin(actions, names)].tolist()
-        unmatched = names[~np.isin(names, actions)].tolist() if lacking else []
-        if lacking and (self.names is None or unmatched):
-            other = f", and no row has the action {unmatched[0]!r}" if unmatched else ""
-            raise ValueError(
-                f"The policy's table has no column for the action {lacking[0]!r}{other}"
-                ". Number the actions from 0, or pass a data frame with the actions as "
-                "its column names."
-            )
 
 
 @dataclass(eq=False)
@@ -261,11 +258,9 @@ class LoggedChances(Distribution):
     sample = mode = _refuse
 
 
-def _is_declared(X: Any, logged: Any) -> bool:
-    """Tell whether the log's class names its kind, whose models just `predict`."""
-    if logged is None or type(logged) is Feedback:
-        return False
-    return infer_kind(X, logged).feedback_class is not Feedback
+def _is_declared(kind: type[ActionSpace] | None) -> bool:
+    """Tell whether a class of feedback names this kind, which is no classifier's."""
+    return kind is not None and kind.feedback_class is not Feedback
 
 
 def _holds_text(values: Any) -> bool:

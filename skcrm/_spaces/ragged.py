@@ -16,6 +16,7 @@ from skcrm._spaces.discrete import (
     Marginals,
     finite_losses,
 )
+from skcrm._spaces.distribution import Distribution
 
 # In fewer rows, a logger may pick the first candidate every time by chance.
 _ENOUGH_CHOICES = 30
@@ -27,6 +28,8 @@ class Ragged(DiscreteSpace):
     name = "candidates"
     has_candidates = True
     n_columns = 1
+    #: Whether each position stands for one action in all rows.
+    has_named_actions = True
 
     def __init__(self, counts: Array, positions: Array, width: int) -> None:
         self.counts = counts
@@ -42,13 +45,28 @@ class Ragged(DiscreteSpace):
     def of(cls, X: Candidates, actions: Any = None, classes: Any = None) -> Self:
         width = max(X.width or 0, X.positions.max(initial=0) + 1)
         space = cls(X.counts, X.positions, width)
-        # A width is given where each position stands for one action in all rows.
         space.has_named_actions = X.width is not None
         return space
 
     @classmethod
     def restore(cls, X: Candidates, classes: Array) -> Self:
         return cls.of(X)
+
+    @classmethod
+    def check_contexts(cls, X: Any) -> None:
+        if not isinstance(X, Candidates):
+            raise ValueError(
+                "This model was fitted to Candidates, so X must be that too; got "
+                f"{type(X).__name__}."
+            )
+
+    @classmethod
+    def offered(cls, model: Any, X: Any) -> Distribution:
+        # A pipeline may build the candidates itself.
+        return model.without_steps().distribution(model.transform(X))
+
+    def continues(self, name: str, classes: Array) -> bool:
+        return name == self.name
 
     @cached_property
     def rows(self) -> Array:
@@ -145,6 +163,10 @@ class Ragged(DiscreteSpace):
     def regressor_inputs(self, features: Matrix, indicators: Array) -> Matrix:
         return features[indicators[:, 0]]
 
+    def additive_design(self, codes: Array, mean_action: Array) -> Array:
+        # The baseline is linear in the mean of the row's candidates.
+        return np.hstack([self.uniform(), self.indicators(codes) - self.uniform()])
+
     def tabulate(
         self,
         predict: Callable[[Matrix], Array],
@@ -160,6 +182,12 @@ class Ragged(DiscreteSpace):
         offered = np.bincount(slots, mass[self.rows])
         counts = dict(zip(names, taken, strict=True))
         return ActionCounts(names, codes, offered, True, counts)
+
+    def named_counts(self, counts: dict[Any, int]) -> dict[Any, int]:
+        return counts if self.has_named_actions else {}
+
+    def row_contexts(self, X: Any) -> None:
+        return None
 
     def describe_leak(self, actions: Array) -> str | None:
         has_choice = self.counts > 1

@@ -78,12 +78,8 @@ def sample_actions(
         random_state = np.random.RandomState(random_state.bit_generator)
     distribution = ModelPolicy(_as_model(policy), greedy).offered(X)
     rule = unwrap(_as_model(policy))[1]
-    lacks_classes = isinstance(rule, FixedPolicy) and rule.classes is None
-    if epsilon and lacks_classes and distribution.space.column_names is not None:
-        raise ValueError(
-            "Decisions alone do not say which other actions there are to explore. "
-            "Pass FixedPolicy(actions, classes=...)."
-        )
+    if epsilon and isinstance(rule, FixedPolicy) and rule.classes is None:
+        distribution.space.require_declared_classes()
     if available is None:
         distribution = distribution.explore(epsilon)
     else:

@@ -1,6 +1,7 @@
 """Propensities for a log that did not record them."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -130,22 +131,21 @@ def _boosted_if_better(
     is_taken, chances = space.indicators(codes), np.empty_like(linear)
     for train, test in splits:
         fitted, held_out = space.take(train)[1], space.take(test)[1]
-        X, X_test = log.features[fitted], log.features[held_out]
-        for column, y in enumerate(is_taken[fitted].T):
-            if space.n_columns == 2 and column and space.n_choices == 1:
-                chances[held_out, 1] = 1 - chances[held_out, 0]
-            else:
-                chances[held_out, column] = _boost(X, y, X_test, seed)
+        boost = partial(
+            _boost, log.features[fitted], is_taken[fitted], log.features[held_out], seed
+        )
+        chances[held_out] = space.stack_chances(boost)
     boosted = _rescale(space.scores_of(chances.clip(_DOUBT, 1 - _DOUBT)), codes, space)
     return max(
         linear, boosted, key=lambda s: space.log_likelihood(s.copy(), codes)[0].sum()
     )
 
 
-def _boost(X: Array, y: Array, X_test: Array, seed: int) -> Any:
-    """Return the chance of y, from shallow trees that are stopped early."""
+def _boost(X: Array, is_taken: Array, X_test: Array, seed: int, column: int) -> Array:
+    """Return the chance of a column, from shallow trees that are stopped early."""
+    y = is_taken[:, column]
     if min(y.sum(), (~y).sum()) < 20:
-        return (y.sum() + 0.5) / (len(y) + 1)
+        return np.full(len(X_test), (y.sum() + 0.5) / (len(y) + 1))
     model = HistGradientBoostingClassifier(
         learning_rate=0.2,
         max_iter=300,

@@ -10,14 +10,10 @@ from skcrm._base.typing import Array
 from skcrm._data.blocks import LocalBlocks
 from skcrm._optim.block import Block
 from skcrm._risks import Direct, DoublyRobust
-from skcrm._risks.label_weights import low_order_weights
 from skcrm._risks.rows import WeightedRows
 from skcrm._risks.summary import summarise
 from skcrm._spaces.discrete import LossTable, Marginals
 from skcrm.evaluation._intervals.paired import joint_moments, paired_estimate
-
-# The second-order weights count half when they have this many effective rows.
-_HALF_TRUSTED_ROWS = 10
 
 
 class HeldOut:
@@ -39,19 +35,10 @@ class HeldOut:
         """Return what the rows say of a policy's distribution on them."""
         log, expected = self._log, policy.expect(self._modelled)
         columns = log.losses, log.row_weight, log.repeats, expected, self._residuals
-        return WeightedRows(self._weights(policy.probabilities), *columns)
-
-    def _weights(self, probabilities: Array) -> Array:
-        log = self._log
-        chances = log.space.choice_probabilities(probabilities, log.codes)
-        if log.space.n_choices == 1:
-            return chances[:, 0] * np.exp(-np.maximum(log.log_propensities, -700))
-        logger = log.space.choice_probabilities(self._logger.probabilities, log.codes)
-        # Weights of the first order alone misjudge a loss such as 1 − F1, in which
-        # labels interact. Those of pairs count as far as their noise allows.
-        weights, pairs = low_order_weights(chances / (logger + 1e-12))
-        noise = np.average(pairs**2, weights=log.repeats) / self._n_rows
-        return weights + pairs / (1 + _HALF_TRUSTED_ROWS * noise)
+        weights = log.space.selection_weights(
+            policy.probabilities, log, self._logger, self._n_rows
+        )
+        return WeightedRows(weights, *columns)
 
 
 class Standing(NamedTuple):

@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skcrm import Candidates, CRMClassifierCV, Feedback
 from skcrm._data.folds import context_folds
-from skcrm._risks.label_weights import low_order_weights
+from skcrm._spaces.multilabel import low_order_weights
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 from tests.estimators.logs import make_log
 from tests.estimators.test_dr_poem import multiclass_log, multilabel_log, regret

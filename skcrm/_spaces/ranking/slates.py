@@ -9,7 +9,7 @@ import numpy as np
 
 from skcrm._base.parameters import check_option
 from skcrm._base.typing import Array
-from skcrm._data import Candidates, RankingFeedback
+from skcrm._data import Candidates, Feedback, RankingFeedback
 from skcrm._data.checks import check_same_length, refuse
 from skcrm._data.ranking_feedback import check_slates
 from skcrm._spaces.available import check_available
@@ -17,7 +17,11 @@ from skcrm._spaces.base import ActionSpace
 from skcrm._spaces.discrete import Tally
 from skcrm._spaces.distribution import Distribution
 from skcrm._spaces.ragged import Ragged
-from skcrm._spaces.ranking.assumptions import ASSUMPTIONS, SlateReading
+from skcrm._spaces.ranking.assumptions import (
+    ASSUMPTIONS,
+    SlateReading,
+    plainest_assumption,
+)
 from skcrm._spaces.ranking.plackett_luce import SlotChoices, slot_marginals
 from skcrm._spaces.ranking.tallies import tally_slates
 
@@ -42,7 +46,6 @@ class Slates(ActionSpace):
     feedback_class = RankingFeedback
     learner = "CRMRanker"
     has_candidates = True
-    has_named_actions = False
     n_columns = 1
 
     def __init__(
@@ -71,6 +74,25 @@ class Slates(ActionSpace):
     def restore(cls, X: Any, classes: Array) -> Self:
         """Return the space that fills the slots `classes` as far as each row can."""
         return cls(_candidates_of(X), classes < X.counts[:, None])
+
+    @classmethod
+    def check_contexts(cls, X: Any) -> None:
+        _candidates_of(X)
+
+    @classmethod
+    def check_feedback(cls, y: Any) -> None:
+        """Refuse anything but a log of slates."""
+        if not isinstance(y, RankingFeedback):
+            got = "a Feedback" if isinstance(y, Feedback) else "no losses"
+            raise ValueError(
+                f"CRMRanker learns from a log of slates, but got {got}. Pass "
+                "y=RankingFeedback(slates, losses, propensities)."
+            )
+
+    @classmethod
+    def scoring_options(cls, feedback: Any) -> dict[str, Any]:
+        is_slates = isinstance(feedback, RankingFeedback)
+        return {"assume": plainest_assumption(feedback)} if is_slates else {}
 
     @classmethod
     def reading(

@@ -136,14 +136,9 @@ def check_log(
         groups, n_groups = number_groups(np.asarray(groups))
         check_same_length(feedback=n_rows, groups=len(groups))
     mass = np.ones(n_rows) if feedback.row_weight is None else feedback.row_weight
+    space = infer_space(X, feedback)
     if classes is not None:
-        classes = np.unique(check_actions(classes, name="classes"))
-    space = infer_space(X, feedback, classes)
-    if classes is not None and space.column_names is None:
-        raise ValueError(
-            "classes is only for a vector of actions. Leave it out: labels and "
-            "Candidates already say which actions exist."
-        )
+        space = space.with_classes(np.unique(check_actions(classes, name="classes")))
     tallies = tally(space, X, feedback, mass, groups)
     rows, p, actions, _, remedy = tallies[0]
     agreement, suspect = _test(tallies, mass, groups)
@@ -151,7 +146,7 @@ def check_log(
     effective = effective_size(weights.sum(), weights @ weights)
     n_signal = n_rows - int(np.unique(losses, return_counts=True)[1].max())
     certain = float(np.average(p > _CERTAIN * space.max_prob, weights=mass[rows]))
-    named = actions.counts if space.has_named_actions else {}
+    named = space.named_counts(actions.counts)
     never = tuple(k for k, count in named.items() if count == 0)
     rarely = tuple(k for k, count in named.items() if 0 < count < _RARE_COUNT)
 

@@ -18,12 +18,11 @@ from sklearn.tree import DecisionTreeRegressor
 from skcrm._base.typing import Array, Matrix
 from skcrm._base.wording import advice
 from skcrm._data import Feedback
-from skcrm._data.candidates import features_of
 from skcrm._data.chunks import is_chunked
 from skcrm._data.encoder import as_numbers
 from skcrm._data.groups import number_groups
 from skcrm._data.indexing import take_rows
-from skcrm._spaces import DiscreteSpace, infer_space
+from skcrm._spaces import infer_space
 from skcrm.evaluation._audit.betting import PROOF, SLACK, group_log_capital, log_capital
 
 # A plain contradiction shows in a sample of this many rows.
@@ -55,14 +54,14 @@ def find_contradiction(
     """Return what contradicts the propensities, with its likely cause, if anything."""
     X, feedback, repeats, groups = _sample(X, feedback, sample_weight, groups)
     space = infer_space(X, feedback)
-    if not isinstance(space, DiscreteSpace) or not repeats.any():
+    if not repeats.any():
         return None
     row_weight = feedback.row_weight
     row_weight = np.ones(len(feedback)) if row_weight is None else row_weight
-    names, codes, *_ = space.count_actions(feedback.actions, row_weight)
+    names, codes = space.number_actions(feedback.actions, row_weight)
     if np.ptp(codes) == 0:  # The policy's own weights then say all there is to say.
         return None
-    contexts = X if features_of(X) is X else None
+    contexts = space.row_contexts(X)
     log = _Sample(contexts, codes, feedback.propensities, row_weight, repeats, groups)
     needed = PROOF + np.log(_N_SETS * max(len(names), 2.0**space.n_choices))
     for code, where, excess in _bets(log, len(names)):

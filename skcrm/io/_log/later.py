@@ -9,9 +9,10 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._data import Feedback
 from skcrm._data.candidates import features_of
+from skcrm._spaces import infer_space
 from skcrm.io._faults import show
 from skcrm.io._log.log import Log
-from skcrm.io._log.options import ROLES, Options, name_files
+from skcrm.io._log.options import name_files
 from skcrm.io._log.recipe import Recipe, digest, has_recipe, recipe_of
 from skcrm.io._table import cells as _cells
 from skcrm.io._table.arrow import pa
@@ -46,20 +47,18 @@ class UnseenCategories:
 
 def report_unknown_actions(log: Log, model: Any) -> dict[str, int]:
     """Warn of the logged actions that the model lacks, and return their counts."""
-    recipe = log.recipe
-    is_numbered = recipe["format"] == "cb" and not recipe["n_actions"]
-    is_named = Options(**{role: recipe.get(role) for role in ROLES}).has_named_actions
-    if not ((is_numbered or is_named) and hasattr(model, "classes_")):
+    if not hasattr(model, "classes_"):
         return {}
-    known = set(model.classes_.tolist())
-    counts = Counter(str(a) for a in log.feedback.actions.tolist() if a not in known)
-    if counts:
-        warnings.warn(
-            "The log has actions that the model does not know, in "
-            f"{describe_counts(counts)}. It never takes them. If they are its own "
-            "under other names, rename them in the log.",
-            stacklevel=2,
-        )
+    logged = infer_space(log.X, log.feedback).single_actions
+    if not (unknown := set(logged) - set(model.classes_.tolist())):
+        return {}
+    counts = Counter(str(a) for a in log.feedback.actions.tolist() if a in unknown)
+    warnings.warn(
+        "The log has actions that the model does not know, in "
+        f"{describe_counts(counts)}. It never takes them. If they are its own "
+        "under other names, rename them in the log.",
+        stacklevel=2,
+    )
     return dict(counts)
 
 

@@ -48,9 +48,8 @@ def read_new_table(source: Any, options: Options, *, as_stored: bool = False) ->
     reader = TableReader(
         roles, features=names, is_text=is_text, decimal=options.decimal
     )
-    if options.has_named_actions and not matches(roles.actions[0], declared):
-        mistakes.check_action_count(sheet, roles.actions[0])
-    log = _read(reader, sheet, options)
+    is_declared = any(matches(name, declared) for name in roles.actions)
+    log = _read(reader, sheet, options, limit_actions=not is_declared)
     frame = features_of(log.X)
     is_text = {name: frame[name].dtype.kind not in "biuf" for name in names}
     left_out |= features.choose_by_value(frame, log.cells, options)
@@ -78,9 +77,7 @@ def read_later_table(source: Any, options: Options, recipe: Recipe) -> tuple[Log
     reader = _reader(options.roles(), options, recipe)
     (sheet,) = reader.sheets(source, options.encoding, None)
     # A short log of a model's own many actions would look like one of ids.
-    if options.has_named_actions and options.action != learned.action:
-        mistakes.check_action_count(sheet, reader.roles.actions[0])
-    log = _read(reader, sheet, options)
+    log = _read(reader, sheet, options, limit_actions=options.action != learned.action)
     log.recipe = recipe | {role: getattr(options, role) for role in (*ROLES, "group")}
     log.notes = notes or log.notes
     own = replace(options, loss=learned.loss, reward=learned.reward).roles()
@@ -104,10 +101,14 @@ def read_table_contexts(
         yield X, _cells_of(sheet, reader), reader.decimal_mark
 
 
-def _read(reader: TableReader, sheet: Sheet, options: Options) -> Log:
+def _read(
+    reader: TableReader, sheet: Sheet, options: Options, *, limit_actions: bool
+) -> Log:
     """Read a sheet, with its times and groups and what puts it in doubt."""
     objection = None
     if options.has_named_actions:
+        if limit_actions:
+            mistakes.check_action_count(sheet, reader.roles.actions[0])
         objection = mistakes.describe_long_table(sheet, reader.roles)
     try:
         X, feedback = reader.read(sheet)
