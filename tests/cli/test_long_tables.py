@@ -141,6 +141,22 @@ def test_without_the_flag_there_is_no_verdict(skcrm, ads, tmp_path):
     skcrm("check", log, *ROLES).assert_refused("--decision impression")
 
 
+def test_a_long_table_may_have_decisions_that_showed_nothing(skcrm, ads, tmp_path):
+    log = ads.query("impression < 300").copy()
+    log.loc[log["impression"] < 9, ["shown", "click"]] = 0
+    log.to_csv(tmp_path / "log", index=False)
+    found = skcrm("check", tmp_path / "log", *ROLES, "--json").json["check"]
+    assert "--decision impression" in found["problems"]["long_table"]
+
+
+def test_an_offer_to_nearly_every_customer_is_no_long_table(skcrm, tmp_path):
+    shown = (np.arange(100) >= 5).astype(int)
+    offers = {"customer": np.arange(100), "shown": shown, "click": shown, "p": 0.5}
+    pd.DataFrame(offers).to_csv(tmp_path / "log", index=False)
+    result = skcrm("check", tmp_path / "log", *ROLES)
+    assert result.status == 0 and "--decision" not in result.out
+
+
 def test_matched_pairs_are_no_long_table(skcrm, tmp_path):
     clicks = np.random.default_rng(0).integers(2, size=100)
     pairs = {

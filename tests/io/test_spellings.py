@@ -43,3 +43,21 @@ def test_a_frames_durations_are_seconds(dtype):
 def test_a_frames_intervals_are_named_as_they_print():
     table = pd.DataFrame({"a": pd.cut([1, 5], [0, 3, 6]), "y": 1})
     assert read_table(table, **ROLES)[1].actions.tolist() == ["(0, 3]", "(3, 6]"]
+
+
+@pytest.mark.parametrize(
+    ("doubtful", "other"),
+    [
+        ("x,a,y\n1.250,0,1\n", "x;a;y\n2;1;0,5\n"),
+        ("x;a;y\n1,250;0;1\n", "x,a,y\n2,1,0.5\n"),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_mark_is_not_taken_from_another_programs_file(save, doubtful, other, order):
+    with pytest.raises(ValueError, match=r"0-log, line 2, column 'x'.*1-log is saved"):
+        read_table([save(doubtful), save(other)][::order], **ROLES)
+
+
+def test_a_mark_is_taken_from_a_file_that_is_saved_alike(save):
+    X, _ = read_table([save("x;a;y\n1.250;0;1\n"), save("x;a;y\n2;1;0,5\n")], **ROLES)
+    assert X["x"].tolist() == [1250, 2]

@@ -17,6 +17,8 @@ _MANY_ACTIONS = 100
 _MANY_AMOUNTS = 20
 _FEW_DECISIONS = 10
 _REPEATED_SHARE = 0.1
+# A few decisions may have shown nothing. The other unchosen rows lost to a chosen one.
+_RIVAL_SHARE = 0.9
 
 
 def check_action_count(sheet: Sheet, name: str) -> None:
@@ -53,16 +55,17 @@ def describe_long_table(sheet: Sheet, roles: Roles) -> str | None:
     if len(action.unique()) > 3:
         return None
     is_chosen = _cells.has(action, r"(?i)^(1([.,]0+)?|t|true|y|yes)$")
-    if not _FEW_DECISIONS <= is_chosen.sum() < len(sheet):
+    n_chosen = is_chosen.sum()
+    if not _FEW_DECISIONS <= n_chosen < len(sheet):
         return None
     outcomes = codes_of(outcome)
     for name, column in zip(sheet.names, sheet.columns, strict=True):
-        if holds_numbers(column) and len(column.unique()) != is_chosen.sum():
+        if holds_numbers(column) and not 1 <= len(column.unique()) / n_chosen <= 2:
             continue  # Writing numbers as text is the slow part.
         codes = codes_of(_cells.as_text(column))
         if codes.min() >= 0 and _marks_one_each(codes, is_chosen, outcomes):
             return (
-                f"Each value of {show(name)} has exactly one row with "
+                f"No value of {show(name)} has more than one row with "
                 f"{show(roles.actions[0])} set, so these rows look like the candidates "
                 f"of one decision. Pass {argument('decision', name)}."
             )
@@ -91,10 +94,12 @@ def describe_repeated_ids(cells: DecisionCells, roles: Roles) -> list[str]:
 
 
 def _marks_one_each(codes: Array, is_chosen: Array, outcomes: Array) -> bool:
-    n_chosen = is_chosen.sum()
-    if codes.max() + 1 != n_chosen or len(np.unique(codes[is_chosen])) != n_chosen:
+    n_chosen = np.bincount(codes, weights=is_chosen)
+    is_rival = ~is_chosen & (n_chosen[codes] == 1)
+    if n_chosen.max() > 1 or is_rival.sum() < _RIVAL_SHARE * (~is_chosen).sum():
         return False
     # In matched pairs, by contrast, the untreated have outcomes of their own.
-    chosen = np.empty(n_chosen, dtype=outcomes.dtype)
+    chosen = np.empty(len(n_chosen), dtype=outcomes.dtype)
     chosen[codes[is_chosen]] = outcomes[is_chosen]
-    return bool(np.ptp(outcomes[~is_chosen]) == 0 or (outcomes == chosen[codes]).all())
+    own = outcomes[is_rival]
+    return bool(np.ptp(own) == 0 or (own == chosen[codes[is_rival]]).all())

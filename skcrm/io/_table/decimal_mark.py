@@ -1,8 +1,10 @@
 """A table's decimal mark: which cells show it, and which it leaves in doubt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from skcrm._base.wording import argument
 from skcrm.io._faults import show
@@ -89,6 +91,27 @@ def mark_of_file(sheet: Sheet, wanted: Sequence[str]) -> str | None:
         if mark == "." or (mark and (position in named or sheet.separator != ",")):
             return mark
     return None
+
+
+def doubtful_cells(sheet: Sheet) -> Iterator[Sheet]:
+    """Yield each column's first cell like 1.234, as a sheet of its own."""
+    for name, column in sheet.pairs():
+        cells = _cells.tidy(column)
+        rows = np.flatnonzero(_cells.has(cells, _AMBIGUOUS.format(marks=".,")))
+        if len(rows):
+            yield sheet.with_columns([(name, cells)])[rows[:1]]
+
+
+def check_borrowed_mark(cell: Sheet, lender: Sheet, mark: str) -> None:
+    """Refuse to read a doubtful cell by the mark of another program's file."""
+    usual = "," if cell.separator == ";" else "."
+    if mark != usual and cell.separator != lender.separator:
+        cell.refuse(
+            0,
+            cell.names[0],
+            f"{show(cell.columns[0][0].as_py())} may have decimals or thousands, and "
+            f"{lender.source} is saved in another way. Save the files alike.",
+        )
 
 
 def swap_marks(sheet: Sheet, mark: Any) -> Sheet:

@@ -11,7 +11,12 @@ from urllib.parse import unquote
 from skcrm._base.text_files import name_of
 from skcrm.io._table import cells as _cells
 from skcrm.io._table.arrow import pa
-from skcrm.io._table.decimal_mark import mark_of_file, swap_marks
+from skcrm.io._table.decimal_mark import (
+    check_borrowed_mark,
+    doubtful_cells,
+    mark_of_file,
+    swap_marks,
+)
 from skcrm.io._table.header import UNNAMED, list_columns, matches
 from skcrm.io._table.sheet import PANDAS_INDEX, Sheet
 
@@ -96,14 +101,20 @@ def add_partitions(sheet: Sheet, keys: dict[str, Any]) -> Sheet:
 
 def align(files: Iterable[Iterable[Sheet]], wanted: Sequence[str]) -> Iterator[Sheet]:
     """Yield all files' rows with the first one's names and decimal mark."""
-    first = mark = None
+    first = lender = mark = None
+    doubts: list[Sheet] = []
     for sheets in files:
         for number, sheet in enumerate(filter(len, sheets)):
             first = first or sheet
             if number == 0:
                 _compare_columns(sheet, first)
                 own_mark = mark_of_file(sheet, wanted)
-                mark = mark or own_mark
+                if own_mark is None:
+                    doubts += doubtful_cells(sheet)
+                elif mark is None:
+                    lender, mark = sheet, own_mark
+                while lender and mark and doubts:
+                    check_borrowed_mark(doubts.pop(), lender, mark)
             names = [_spell_like(first, name) for name in sheet.names]
             alike = replace(sheet, names=names)
             yield swap_marks(alike, own_mark) if own_mark not in (None, mark) else alike
