@@ -81,8 +81,15 @@ def as_policy(policy: Any, *, greedy: bool = False) -> Policy:
             "greedy=True needs a classifier, or a table with a column for each action. "
             "For decisions that you already have, pass FixedPolicy(decisions)."
         )
-    names = np.array(list(policy.columns)) if hasattr(policy, "columns") else None
+    names = _name_columns(policy.columns) if hasattr(policy, "columns") else None
     return TablePolicy(table, names, greedy)
+
+
+def _name_columns(columns: Any) -> Array:
+    """Return a frame's actions. Fractions and intervals are text, as in a log."""
+    names = np.array(list(columns))
+    is_text = names.dtype == object or (names.dtype.kind == "f" and (names % 1).any())
+    return names.astype(str) if is_text else names
 
 
 def feedback_class_of(model: Any) -> type[Feedback]:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from skcrm import Feedback, NormPOEMClassifier
-from skcrm.evaluation import check_log, estimate_propensities
+from skcrm.evaluation import check_log, estimate_propensities, estimate_risk
 from tests.estimators.logs import make_log
 
 LOG = make_log(n_rows=60)
@@ -63,3 +63,10 @@ def test_a_dask_frame_is_refused_by_name():
         check_log(contexts, LOG.feedback)
     with pytest.raises(ValueError, match="X is a Dask DataFrame"):
         estimate_propensities(contexts, LOG.actions)
+
+
+@pytest.mark.parametrize("levels", [[0.1, 0.25], pd.interval_range(0, 2)])
+def test_a_policys_columns_may_be_the_logs_categories(levels):
+    actions = pd.Categorical.from_codes([0, 1] * 50, levels)
+    policy = pd.DataFrame([[0.0, 1.0]] * 100, columns=levels)
+    assert estimate_risk(policy, None, Feedback(actions, [3, 7] * 50, 0.5)).risk == 7
