@@ -69,9 +69,10 @@ def sample_actions(
     Returns
     -------
     actions : ndarray of shape (n_rows,) or (n_rows, n_labels)
-        The actions drawn.
-    propensities : ndarray of shape (n_rows,)
-        Their probabilities under the distribution sampled, exploration included.
+        The actions drawn. A ranker gives slates, with a column for each slot.
+    propensities : ndarray of shape (n_rows,) or (n_rows, n_slots)
+        Their probabilities under the distribution sampled, exploration included. Each
+        slot's is conditional on the slots above it.
     """
     check_number("epsilon", epsilon, 0, 1, brackets="[]")
     if isinstance(random_state, np.random.Generator):

@@ -262,6 +262,7 @@ def test_what_the_log_cannot_serve_is_refused(columns, options, message):
 def test_check_log_passes_a_sound_log(contexts, chances):
     report = check_log(contexts, RankingFeedback(LOG.slates, LOG.losses, **chances))
     assert report.problems == {}
+    assert 1900 < report.effective_sample_size < 2001
     assert report.mean_loss == pytest.approx(LOG.losses.sum() / 2000)
 
 

@@ -143,7 +143,8 @@ def check_log(
     rows, p, actions, _, remedy = tallies[0]
     agreement, suspect = _test(tallies, mass, groups)
     weights = mass[rows] * (p.min() / p)
-    effective = effective_size(weights.sum(), weights @ weights)
+    # A row may hold several choices, as a slate does.
+    effective = effective_size(weights.sum(), weights @ weights) * (n_rows / len(p))
     n_signal = n_rows - int(np.unique(losses, return_counts=True)[1].max())
     certain = float(np.average(p > _CERTAIN * space.max_prob, weights=mass[rows]))
     named = space.named_counts(actions.counts)
