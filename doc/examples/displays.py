@@ -1,4 +1,4 @@
-"""Draw the pictures of "Evaluating and shipping".
+"""Draw the pictures of "Judging a policy".
 
 Run as ``python doc/examples/displays.py doc/images``.
 """
