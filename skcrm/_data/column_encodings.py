@@ -88,7 +88,9 @@ def _fit_number(values: Array, standardize: bool, rank_skewed: bool) -> Encoding
     if standardize and not np.isin(known, (0, 1)).all():
         filled = _fill_and_rank(values, encoding)
         encoding["mean"] = float(filled.mean())
-        encoding["scale"] = float(filled.std()) if np.ptp(filled) else 1.0
+        if span := np.ptp(filled):
+            # Squares in the column's own units could overflow, or vanish.
+            encoding["scale"] = float(span * (filled / span).std())
     return encoding
 
 

@@ -1,7 +1,7 @@
 """The best policy whose mean cost stays within a budget."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import joblib
 import numpy as np
@@ -14,7 +14,8 @@ from skcrm._base.typing import Array, Seed
 from skcrm._estimators.class_logs import check_class_log
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import fitted_space, unpack_log
-from skcrm._estimators.log_mixin import LogMixin
+from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.policy_mixin import SampleMixin
 from skcrm._estimators.stack import StackedPOEMClassifier
 from skcrm._learners.budget.costs import check_costs
 from skcrm._learners.budget.models import fit_on_log, modelled_losses, without_search
@@ -22,10 +23,12 @@ from skcrm._learners.budget.pricing import cross_fit_price
 from skcrm._learners.budget.spending import allocate
 from skcrm._learners.budget.upgrades import Upgrades
 from skcrm._learners.class_log import ClassLog
-from skcrm.exceptions import NoFeedbackWarning
+from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 
 
-class BudgetClassifier(LogMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+class BudgetClassifier(
+    LogMixin, SampleMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstimator
+):
     """A policy that spends a budget where it gains the most.
 
     Each row gets the action that minimises its modelled loss plus `price_` times the
@@ -81,6 +84,7 @@ class BudgetClassifier(LogMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstima
     """
 
     __module__ = "skcrm"
+    __metadata_request__fit: ClassVar = LOG_METADATA | {"groups": True}
     _predicts_at_random = True
 
     def __init__(
@@ -125,13 +129,12 @@ class BudgetClassifier(LogMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstima
         """
         X, y = unpack_log(X, y, losses, propensities, actions)
         log = check_class_log(self, X, y, sample_weight, groups)
-        costs = check_costs(self.costs, self.budget, log.space.classes)
+        self.costs_ = check_costs(self.costs, self.budget, log.space.classes)
+        self.classes_, self.action_space_ = log.space.classes, log.space.name
         self._note_feedback(y)
         rng = check_random_state(self.random_state)
         with warnings.catch_warnings(action="ignore", category=NoFeedbackWarning):
             self.estimator_ = self._fit_copy(self._template(), log, rng)
-            self.classes_, self.action_space_ = log.space.classes, log.space.name
-            self.costs_ = costs
             self.price_, self.tie_share_ = self._find_price(log, rng)
         self._seed = None if self.random_state is None else int(rng.randint(MAX_SEED))
         return self
@@ -224,7 +227,11 @@ class BudgetClassifier(LogMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstima
         return StackedPOEMClassifier() if self.estimator is None else self.estimator
 
     def _fit_copy(self, model: Any, log: ClassLog, rng: np.random.RandomState) -> Any:
-        limits = {"costs": self.costs, "budget": self.budget}
+        # A fold may lack a rare action, whose cost would look like a misspelling.
+        pairs = zip(self.classes_.tolist(), self.costs_.tolist(), strict=True)
+        logged = set(np.unique(log.actions).tolist())
+        costs = {action: cost for action, cost in pairs if action in logged}
+        limits = {"costs": costs, "budget": self.budget}
         return fit_on_log(seeded_clone(model, rng), log, limits)
 
     def _find_price(
@@ -235,7 +242,9 @@ class BudgetClassifier(LogMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstima
         template = without_search(self.estimator_)
 
         def refit(rows: ClassLog) -> Array:
-            model = self._fit_copy(template, rows, rng)
+            # What is wrong with the log has been said, and the rest is of one fold.
+            with warnings.catch_warnings(action="ignore", category=OverlapWarning):
+                model = self._fit_copy(template, rows, rng)
             return modelled_losses(model, log.X, self.classes_)
 
         losses = self.predict_loss(log.X)

@@ -10,7 +10,53 @@ from skcrm._spaces import ActionSpace, Distribution
 from skcrm._spaces.serving import sample_actions
 
 
-class PolicyMixin:
+class SampleMixin:
+    """Serving with exploration, for anything that `sample_actions` can read."""
+
+    def sample(
+        self,
+        X: Any,
+        *,
+        epsilon: float = 0.0,
+        greedy: bool = False,
+        available: Any = None,
+        random_state: Seed | np.random.Generator = None,
+    ) -> tuple[Array, Array]:
+        """Draw an action for each row, with the propensity to log beside it.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
+            The contexts.
+        epsilon : float, default=0.0
+            The chance of a uniform draw, label by label for multilabel actions.
+        greedy : bool, default=False
+            Whether to explore around `predict`, and not around `predict_proba`.
+        available : array-like of bool, data frame or list of str, default=None
+            The actions that may be taken, for all rows or for each: a mask, a frame
+            or their names. See `sample_actions`.
+        random_state : int, RandomState, Generator or None, default=None
+            Seeds the draws. The same integer repeats them, which makes the
+            propensities false over several calls: when serving, leave it None.
+
+        Returns
+        -------
+        actions : ndarray of shape (n_rows,) or (n_rows, n_labels)
+            The actions drawn.
+        propensities : ndarray of shape (n_rows,)
+            Their probabilities, exploration included.
+        """
+        return sample_actions(
+            self,
+            X,
+            epsilon=epsilon,
+            greedy=greedy,
+            available=available,
+            random_state=random_state,
+        )
+
+
+class PolicyMixin(SampleMixin):
     """A classifier's methods, given ``_read_scores(read, X)``.
 
     That checks `X`, and returns ``read(space, scores)``.
@@ -80,48 +126,6 @@ class PolicyMixin:
         """
         return self._read_scores(
             lambda space, scores: space.log_probability_table(scores), X
-        )
-
-    def sample(
-        self,
-        X: Any,
-        *,
-        epsilon: float = 0.0,
-        greedy: bool = False,
-        available: Any = None,
-        random_state: Seed | np.random.Generator = None,
-    ) -> tuple[Array, Array]:
-        """Draw an action for each row, with the propensity to log beside it.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Candidates of shape (n_rows, n_features)
-            The contexts.
-        epsilon : float, default=0.0
-            The chance of a uniform draw, label by label for multilabel actions.
-        greedy : bool, default=False
-            Whether to explore around `predict`, and not around `predict_proba`.
-        available : array-like of bool, data frame or list of str, default=None
-            The actions that may be taken, for all rows or for each: a mask, a frame
-            or their names. See `sample_actions`.
-        random_state : int, RandomState, Generator or None, default=None
-            Seeds the draws. The same integer repeats them, which makes the
-            propensities false over several calls: when serving, leave it None.
-
-        Returns
-        -------
-        actions : ndarray of shape (n_rows,) or (n_rows, n_labels)
-            The actions drawn.
-        propensities : ndarray of shape (n_rows,)
-            Their probabilities, exploration included.
-        """
-        return sample_actions(
-            self,
-            X,
-            epsilon=epsilon,
-            greedy=greedy,
-            available=available,
-            random_state=random_state,
         )
 
     def __skcrm_distribution__(self, X: Any) -> Distribution:

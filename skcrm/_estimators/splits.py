@@ -25,9 +25,10 @@ def make_splits(
 ) -> tuple[list[tuple[Array, Array]], Array | None]:
     """Return the splits and the groups of `log`, which lacks the rows of weight 0."""
     if len(log) < FEWEST_ROWS:
+        other = "" if log.space.learner else ", or use NormPOEMClassifier"
         raise ValueError(
             f"Cross-validation needs at least {FEWEST_ROWS} rows; got "
-            f"n_samples={len(log)}. Log more, or use NormPOEMClassifier."
+            f"n_samples={len(log)}. Log more{other}."
         )
     weights = 1 if sample_weight is None else sample_weight
     counts = np.broadcast_to(np.ravel(weights), len(feedback)) != 0

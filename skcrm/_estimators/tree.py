@@ -1,7 +1,7 @@
 """A policy that a person can read."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -14,8 +14,10 @@ from skcrm._data.encoder import check_table
 from skcrm._estimators.class_logs import check_class_log
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import unpack_log
-from skcrm._estimators.log_mixin import LogMixin
+from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.policy_mixin import SampleMixin
 from skcrm._learners.budget.costs import check_costs
+from skcrm._learners.linear.overlap import EQUAL_LOSSES
 from skcrm._learners.tree.columns import read_split_columns
 from skcrm._learners.tree.fitting import MAX_DEPTH, fit_tree
 from skcrm._learners.tree.nodes import find_leaves, leaves
@@ -23,7 +25,7 @@ from skcrm._learners.tree.sql import as_sql
 from skcrm._learners.tree.text import as_text
 
 
-class PolicyTreeClassifier(LogMixin, ClassifierMixin, BaseEstimator):
+class PolicyTreeClassifier(LogMixin, SampleMixin, ClassifierMixin, BaseEstimator):
     """A small decision tree that minimises the doubly robust risk.
 
     Down to depth 2, the search over binned features is exact. A deeper tree chooses
@@ -82,6 +84,7 @@ class PolicyTreeClassifier(LogMixin, ClassifierMixin, BaseEstimator):
     """
 
     __module__ = "skcrm"
+    __metadata_request__fit: ClassVar = LOG_METADATA | {"groups": True}
 
     def __init__(
         self,
@@ -146,6 +149,8 @@ class PolicyTreeClassifier(LogMixin, ClassifierMixin, BaseEstimator):
             rng=check_random_state(self.random_state),
         )
         self.n_leaves_ = len(leaves(self.tree_))
+        if self._saw_feedback and np.ptp(log.y.losses) == 0:
+            self._warn(EQUAL_LOSSES)
         return self
 
     def apply(self, X: Any) -> Array:

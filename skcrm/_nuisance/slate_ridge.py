@@ -98,7 +98,9 @@ class SlateErrors:
         weights = self._weights(mass)
         losses = self.losses - self._cell_means(weights * self.losses, weights)
         sizes = self.by_context(weights * self.reach**2)
-        between = (self.by_context(weights * self.reach * losses) ** 2 / sizes).sum()
+        sums = self.by_context(weights * self.reach * losses)
+        sums, sizes = sums[sizes > 0], sizes[sizes > 0]
+        between = (sums**2 / sizes).sum()
         n_repeats = np.count_nonzero(weights) - len(sizes)
         if n_repeats < _LEAST_REPEATS:
             return np.inf

@@ -38,7 +38,11 @@ def cross_fit_price(
     samples = [(Upgrades.of(losses, costs), shares)]
     for fold in np.unique(folds):
         is_held = folds == fold
+        train = log.take(np.flatnonzero(~is_held))
+        on_offer = costs[np.isin(log.space.classes, train.actions)]
+        if len(on_offer) < 2 or on_offer.min() > budget:
+            continue  # Without a rare action, these rows leave no choice to learn.
         odds = shares[is_held].sum() / shares[~is_held].sum()
-        upgrades = Upgrades.of(refit(log.take(np.flatnonzero(~is_held))), costs)
+        upgrades = Upgrades.of(refit(train), costs)
         samples.append((upgrades, shares * np.where(is_held, 1, -odds)))
     return find_price(samples, budget - costs.min())

@@ -223,6 +223,9 @@ class _Trial:
 
 
 def _norm_poem(problem: Problem, start: Array) -> Array:
+    actions, space = problem.whole.codes, problem.whole.space
+    if not ((actions >= space.low) & (actions <= space.high)).any():
+        return start  # No row has a weight under narrow bounds.
     n_rows, start = problem.n_rows, start[:, None]
     term = Counterfactual(SNIPS(n_rows=n_rows), np.sqrt(n_rows), 1.0, problem.mass)
     penalty = L2(_ALPHA / n_rows, problem.units, start[:-1])

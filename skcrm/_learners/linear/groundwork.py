@@ -9,7 +9,12 @@ from sklearn.utils import check_random_state
 
 from skcrm._base.typing import Array, Seed
 from skcrm._data.blocks import LocalBlocks
-from skcrm._nuisance.imitation import by_gain, copy_logger, imitate
+from skcrm._nuisance.imitation import (
+    by_gain,
+    copy_logger,
+    imitate,
+    mass_and_effective_rows,
+)
 from skcrm._nuisance.loss_model import RegressorModel, cross_fitting_folds
 from skcrm._nuisance.ridge import Ridge, cross_fit_ridge
 from skcrm._optim.losses import LossSummary
@@ -55,6 +60,9 @@ class Groundwork:
             # A fold keeps the whole log's summary, whose mean it may never beat.
             losses = LossSummary.of(problem.rows)
             rows = by_gain(problem.rows, losses, power, problem.n_rows)
+            if not mass_and_effective_rows(rows)[0]:
+                # A fold may lack every row that did well, such as a log's only click.
+                return self.logger
             rows = problem.sample(rows) or rows
             fitted[power, strength] = imitate(
                 problem, rows, FullBatch(), strength, fitted.get(nearest)

@@ -19,6 +19,10 @@ _MOST_MEAN_WEIGHT = 3
 # An action is barely known below this many rows, and served widely at this many times
 # as many.
 _HANDFUL = 10
+EQUAL_LOSSES = (
+    "Every logged loss is equal, so no action is known to be better than another. "
+    "Check the loss column, or log more rows."
+)
 
 
 class Overlap(NamedTuple):
@@ -59,10 +63,7 @@ def has_collapsed(problem: Problem, overlap: Overlap, start: Array) -> bool:
 def describe_log_fault(problem: Problem) -> str | None:
     """Return why no learner can gain from this log, or may misread it, if so."""
     if problem.losses.low == problem.losses.high:
-        return (
-            "Every logged loss is equal, so no action is known to be better than "
-            "another. Check the loss column, or log more rows."
-        )
+        return EQUAL_LOSSES
     if problem.n_rows < 2 and problem.rows.reduce(len) >= ENOUGH_ROWS:
         return (
             f"sample_weight adds up to {problem.n_rows:.3g}, so the whole log counts "

@@ -58,6 +58,8 @@ def fit_blend(
     by_forest, forests = np.zeros(len(by_ridge)), []
     for coef, (train, test) in zip(coefs, splits, strict=True):
         targets, weights = ridge.targets(coef, train)
+        # A tree takes a variance below 1e-16 for none. The blend restores the units.
+        targets /= np.ptp(log.losses) or 1
         items = rng.permutation(np.flatnonzero(weights))[:_MOST_FOREST_ROWS]
         if len(columns) and len(items):
             inputs = forest_inputs(log.features[ridge.entries[items]], columns)
@@ -112,7 +114,9 @@ def _blend(errors: SlateErrors, members: list[Array], mass: Array) -> Array:
 
     Members are left out, the least useful first, while that costs next to nothing.
     """
-    columns = [*map(errors.observe, members), errors.losses]
+    # The intercepts absorb a shift, but would leave rounding errors of its size.
+    losses = errors.losses - errors.losses[errors.reach > 0].min()
+    columns = [*map(errors.observe, members), losses]
     pulls = [errors.precision(column, mass) for column in columns]
     gram = np.array([[np.vdot(column, pull) for pull in pulls] for column in columns])
     norms = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
