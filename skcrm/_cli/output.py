@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from skcrm._base.formatting import printable
+
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     """Offer the result as JSON."""
@@ -19,7 +21,7 @@ def print_result(as_json: bool, fields: dict[str, Any], lines: Iterable[str]) ->
     if as_json:
         print(json.dumps(fields, indent=2, allow_nan=False), flush=True)
     else:
-        print("\n".join(map(_printable, "\n".join(lines).split("\n"))), flush=True)
+        print("\n".join(map(printable, "\n".join(lines).split("\n"))), flush=True)
 
 
 def say(message: str) -> None:
@@ -29,7 +31,7 @@ def say(message: str) -> None:
 
 def one_line(text: str) -> str:
     """Return a message on one line."""
-    return _printable(" ".join(line.strip() for line in text.splitlines()))
+    return printable(" ".join(line.strip() for line in text.splitlines()))
 
 
 def check_target(target: Path | None, *others: Path | None) -> None:
@@ -45,8 +47,3 @@ def check_target(target: Path | None, *others: Path | None) -> None:
             f"Cannot write {target}: the folder {target.parent} does not exist or is "
             "read-only. Create it, or choose another."
         )
-
-
-def _printable(line: str) -> str:
-    # Control codes from a log would be run by the terminal.
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

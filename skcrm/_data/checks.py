@@ -50,7 +50,7 @@ def check_actions(actions: Any, first_row: int = 0, name: str = "actions") -> Ar
 
 def check_losses(losses: Any, first_row: int = 0) -> Array:
     """Return finite losses as a new float64 vector."""
-    values = _as_numbers(losses, first_row, "losses")
+    values = check_numbers(losses, first_row, "losses")
     _warn_if_wrapped(np.asarray(losses))
     remedy = (
         "Fill in the loss that followed, which is often 0 if nothing happened. "
@@ -64,7 +64,7 @@ def check_propensities(
     propensities: Any, first_row: int = 0, name: str = "propensities"
 ) -> Array:
     """Return probabilities in (0, 1] as a new float64 vector."""
-    values = _as_numbers(propensities, first_row, name)
+    values = check_numbers(propensities, first_row, name)
     bad = ~((values > 0) & (values <= MAX_PROPENSITY))
     if bad.any():
         remedy = propensity_remedy(values[bad.argmax()])
@@ -85,7 +85,7 @@ def propensity_remedy(value: float) -> str:
 
 def check_row_weight(row_weight: Any, first_row: int = 0) -> Array:
     """Return positive, finite weights as a new float64 vector."""
-    values = _as_numbers(row_weight, first_row, "row_weight")
+    values = check_numbers(row_weight, first_row, "row_weight")
     bad = ~(np.isfinite(values) & (values > 0))
     remedy = "Pass 1 over the chance that the row was kept."
     refuse(bad, values, first_row, "row_weight", "must be finite and above 0", remedy)
@@ -93,10 +93,12 @@ def check_row_weight(row_weight: Any, first_row: int = 0) -> Array:
 
 
 def check_sample_weight(sample_weight: Any, n_rows: int, first_row: int = 0) -> Array:
-    """Return how often each row counts, as a new float64 vector."""
+    """Return how often each row counts, as a new float64 vector. None is once."""
+    if sample_weight is None:
+        return np.ones(n_rows)
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_rows, sample_weight)
-    values = _as_numbers(sample_weight, first_row, "sample_weight")
+    values = check_numbers(sample_weight, first_row, "sample_weight")
     check_same_length(log=n_rows, sample_weight=len(values))
     bad = ~(np.isfinite(values) & (values >= 0))
     rule, remedy = "must be finite and not negative", "Pass how often each row counts."
@@ -182,7 +184,8 @@ def _unbox(values: Array, first_row: int, name: str) -> Array:
     return np.array(values.tolist())
 
 
-def _as_numbers(column: Any, first_row: int, name: str) -> Array:
+def check_numbers(column: Any, first_row: int, name: str) -> Array:
+    """Return a column with one number per row, as float64."""
     values = np.asarray(_unmask(column))
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]

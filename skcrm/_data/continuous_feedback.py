@@ -7,8 +7,8 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._data import chunks
 from skcrm._data.checks import (
-    _as_numbers,
     check_losses,
+    check_numbers,
     check_row_weight,
     check_same_length,
     refuse,
@@ -95,7 +95,7 @@ class ContinuousFeedback(Feedback):
 
 def check_amounts(actions: Any, name: str = "actions") -> Array:
     """Return continuous actions as a new float64 vector."""
-    values = _as_numbers(actions, 0, name)
+    values = check_numbers(actions, 0, name)
     remedy = "Remove the rows whose action is unknown."
     refuse(~np.isfinite(values), values, 0, name, "must be finite", remedy)
     return values
@@ -103,7 +103,7 @@ def check_amounts(actions: Any, name: str = "actions") -> Array:
 
 def check_densities(densities: Any) -> Array:
     """Return positive, finite densities as a new float64 vector."""
-    values = _as_numbers(densities, 0, "densities")
+    values = check_numbers(densities, 0, "densities")
     remedy = (
         "Are they logarithms? Then pass their exponentials."
         if (values < 0).any()

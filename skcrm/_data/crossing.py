@@ -27,6 +27,7 @@ def cross(context: Matrix, action: Matrix) -> Matrix:
 def side_by_side(left: Matrix, right: Matrix) -> Matrix:
     """Join the columns of two matrices. The result is sparse if either is."""
     if sparse.issparse(left) or sparse.issparse(right):
+        right = right if sparse.issparse(right) else sparse.csr_array(right)
         return sparse.hstack([left, right], format="csr")
     return np.hstack([left, right])
 

@@ -1,7 +1,7 @@
 """Folds that keep identical contexts, or given groups, together."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,10 @@ from skcrm._data.checks import check_same_length
 _COMMON_SHARE = 0.01
 _COMMON_ROWS = 20
 _HASHED_AT_ONCE = 2**18
+
+#: The positions of training rows and of test rows.
+Split: TypeAlias = tuple[Array, Array]
+Splits: TypeAlias = list[Split]
 
 
 def context_folds(
@@ -43,6 +47,17 @@ def context_folds(
     order = rng.permutation(len(sizes))
     order = order[np.argsort(-sizes[order], kind="stable")]
     return (np.argsort(order) % n_folds)[units]
+
+
+def splits_of(folds: Array) -> Splits:
+    """Return the splits that hold out each fold in turn."""
+    masks = (folds == fold for fold in np.unique(folds))
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+
+
+def held_out_rows(splits: Splits) -> Array:
+    """Return the rows that some split holds out."""
+    return np.unique(np.concatenate([test for _, test in splits]))
 
 
 def _contexts(hashes: Array, n_folds: int) -> Array:

@@ -26,6 +26,7 @@ from skcrm._learners.class_log import ClassLog
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning
 
 
+@with_shared_docs()
 class BudgetClassifier(
     LogMixin, SampleMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstimator
 ):
@@ -62,10 +63,7 @@ class BudgetClassifier(
         The actions.
     action_space_ : str
         Always ``"multiclass"``.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The features' names, if X had them.
+    {features}
 
     See Also
     --------
@@ -119,8 +117,7 @@ class BudgetClassifier(
         Parameters
         ----------
         {log}
-        groups : array-like of shape (n_rows,), default=None
-            Rows of one group share a fold.
+        {groups}
 
         Returns
         -------

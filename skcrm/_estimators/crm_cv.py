@@ -1,6 +1,5 @@
 """The learner that needs no settings."""
 
-from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -9,11 +8,9 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import validate_data
 
-from skcrm._base.parameters import check_number
-from skcrm._base.progress import progress
+from skcrm._base.jobs import Jobs
 from skcrm._base.seeds import MAX_SEED
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Seed
@@ -37,7 +34,6 @@ from skcrm._learners.linear.overlap import (
 from skcrm._learners.linear.penalised import Fit
 from skcrm._learners.linear.search import (
     Fold,
-    Split,
     is_long_log,
     lay_groundwork,
     run_fold,
@@ -153,23 +149,21 @@ class CRMClassifierCV(
         Parameters
         ----------
         {log}
-        groups : array-like of shape (n_rows,), default=None
-            Rows of one group, such as one user's, stay in one fold.
+        {groups}
 
         Returns
         -------
         self
             The fitted learner.
         """
-        check_number("verbose", self.verbose, 0, integer=True, options=[True, False])
-        check_number("n_jobs", self.n_jobs, integer=True, options=[None])
+        jobs = Jobs(self.n_jobs, self.verbose)
         X, y = unpack_log(X, y, losses, propensities, actions)
         rows, space = check_rows(self, X, y, sample_weight)
         self._note_feedback(y)
         with block_threads():
             problem = Problem(rows, space, scaled=self._saw_feedback)
         if self._saw_feedback:
-            fit = self._select(problem, y, sample_weight, groups)
+            fit = self._select(problem, y, sample_weight, groups, jobs)
             self._warn(_describe_trouble(problem, fit))
         else:
             for name in ("cv_results_", "best_index_", "best_params_", "best_score_"):
@@ -185,7 +179,9 @@ class CRMClassifierCV(
             setattr(self, name, getattr(self.best_estimator_, name))
         return self
 
-    def _select(self, problem: Problem, y: Any, sample_weight: Any, groups: Any) -> Fit:
+    def _select(
+        self, problem: Problem, y: Any, sample_weight: Any, groups: Any, jobs: Jobs
+    ) -> Fit:
         """Choose `best_estimator_`, and return its fit to all rows."""
         rng = check_random_state(self.random_state)
         seed = rng.randint(MAX_SEED)
@@ -202,7 +198,7 @@ class CRMClassifierCV(
         may_skip = is_long and isinstance(self.cv, Integral | None)
         folds: list[Fold] = []
         for stage in stages(splits) if may_skip else [splits]:
-            folds += self._run_folds(run, stage)
+            folds += jobs.map(run, stage, "Cross-validating")
             choice = choose(problem, paths, algorithms, folds)
             if choice.is_settled:
                 break
@@ -218,18 +214,6 @@ class CRMClassifierCV(
         if self.best_estimator_.alpha != "auto":
             self.best_estimator_.alpha = fit.attributes["alpha_"]
         return fit
-
-    def _run_folds(
-        self, run: Callable[[Split], Fold], splits: list[Split]
-    ) -> list[Fold]:
-        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
-        results = progress(
-            parallel(delayed(run)(split) for split in splits),
-            total=len(splits),
-            description="Cross-validating",
-            show=bool(self.verbose),
-        )
-        return list(results)
 
 
 def _describe_trouble(problem: Problem, fit: Fit) -> str | None:

@@ -57,7 +57,9 @@ _POLICY = """coef_ : ndarray of shape (n_scores, n_features)
         The classes, or the numbers of the labels.
     action_space_ : {"multilabel", "multiclass", "binary", "candidates"}
         The kind of action, as told from the input.
-    n_features_in_ : int
+    {features}"""
+
+_FEATURES = """n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of shape (n_features,)
         The features' names, if X had them."""
@@ -81,11 +83,17 @@ _LOG = """X : array-like, sparse matrix, Candidates or BanditLog
             The losses that followed; lower is better.
         propensities : array-like of shape (n_rows,), float or mapping, default=None
             The probability with which each action was chosen, as in `Feedback`.
-        actions : array-like, default=None
+        {counts}"""
+
+_COUNTS = """actions : array-like, default=None
             Another name for `y`, in direct calls.
         sample_weight : array-like of shape (n_rows,), default=None
             How often each row counts."""
 
+_GROUPS = """groups : array-like of shape (n_rows,), default=None
+            Rows of one group, such as one user's, stay in one fold."""
+
+# A part comes before those that it holds.
 _PARTS = {
     "risk": _RISK,
     "penalty": _PENALTY,
@@ -93,8 +101,9 @@ _PARTS = {
     "solver": _SOLVER,
     "policy": _POLICY,
     "fit": _FIT,
-    "log": _LOG,
+    "features": _FEATURES,
 }
+_METHOD_PARTS = {"log": _LOG, "counts": _COUNTS, "groups": _GROUPS}
 
 
 def with_shared_docs(**values: str) -> Callable[[T], T]:
@@ -104,9 +113,10 @@ def with_shared_docs(**values: str) -> Callable[[T], T]:
         text = documented.__doc__ or ""
         # Python 3.13 strips the indentation that the parts have.
         is_stripped = "\nParameters\n" in text
-        for name, part in {**_PARTS, **values}.items():
+        for name, part in (_PARTS | _METHOD_PARTS | values).items():
             if is_stripped:
-                part = part.replace("\n" + " " * (8 if name == "log" else 4), "\n")
+                indent = 8 if name in _METHOD_PARTS else 4
+                part = part.replace("\n" + " " * indent, "\n")
             text = text.replace(f"{{{name}}}", part)
         documented.__doc__ = text
         return documented

@@ -8,12 +8,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from skcrm._base.jobs import Jobs
 from skcrm._base.parameters import check_number
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Array, Seed
 from skcrm._data import RankingFeedback
 from skcrm._data.checks import check_sample_weight
 from skcrm._data.ranking_feedback import check_slates
+from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import check_contexts, check_rows, unpack_log
 from skcrm._estimators.log_mixin import LogMixin
 from skcrm._estimators.policy_mixin import PolicyMixin
@@ -119,6 +121,7 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @with_shared_docs()
     def fit(
         self,
         X: Any,
@@ -142,12 +145,8 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
             The loss of each slate or of each slot; lower is better.
         propensities : array-like of shape (n_rows,) or (n_rows, n_slots), default=None
             The probability of each slate, or of each slot given those above.
-        actions : array-like, default=None
-            Another name for `y`, in direct calls.
-        sample_weight : array-like of shape (n_rows,), default=None
-            How often each row counts.
-        groups : array-like of shape (n_rows,), default=None
-            Rows of one group, such as one user's, stay in one fold.
+        {counts}
+        {groups}
 
         Returns
         -------
@@ -155,14 +154,11 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
             The fitted ranker.
         """
         check_number("n_slots", self.n_slots, 1, integer=True, options=[None])
-        check_number("n_jobs", self.n_jobs, integer=True, options=[None])
-        check_number("verbose", self.verbose, 0, integer=True, options=[True, False])
+        jobs = Jobs(self.n_jobs, self.verbose)
         X, y = unpack_log(X, y, losses, propensities, actions, RankingFeedback)
         Slates.check_feedback(y)
         rows, space = check_rows(self, X, y, sample_weight)
-        counts = check_sample_weight(
-            1 if sample_weight is None else sample_weight, len(y)
-        )
+        counts = check_sample_weight(sample_weight, len(y))
         kept, logger = np.flatnonzero(counts), None
         if self.logger is not None:
             drawn: Any = as_policy(self.logger).distribution(X, y)
@@ -173,15 +169,7 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
             splits, _ = make_splits(
                 self.cv, problem.whole, y, sample_weight, groups, rng
             )
-            outcome = learn_ranker(
-                problem,
-                y[kept],
-                splits,
-                logger=logger,
-                n_jobs=self.n_jobs,
-                rng=rng,
-                verbose=bool(self.verbose),
-            )
+            outcome = learn_ranker(problem, y[kept], splits, logger, jobs, rng)
         self.coef_, self.forests_, self.forest_weight_, self.forest_columns_ = (
             outcome.scorer
         )

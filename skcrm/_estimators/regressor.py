@@ -1,5 +1,6 @@
 """The learner of prices, bids and doses."""
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -7,17 +8,16 @@ from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression
 from sklearn.utils import Tags, check_random_state, check_X_y
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from skcrm._base.parameters import check_number
-from skcrm._base.progress import progress
+from skcrm._base.jobs import Jobs
 from skcrm._base.seeds import MAX_SEED
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Array, Matrix, Seed
 from skcrm._data import ContinuousFeedback, Feedback, chunks
 from skcrm._data.checks import check_sample_weight
 from skcrm._data.continuous_feedback import check_amounts
+from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import check_contexts, check_rows, unpack_log
 from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
 from skcrm._estimators.splits import make_splits
@@ -31,6 +31,7 @@ from skcrm._spaces.serving import sample_actions
 _FROM_A_LOG = ("cv_results_", "best_index_", "weights_", "_rule")
 
 
+@with_shared_docs()
 class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
     """Learn a continuous action, such as a price or a dose, from a log.
 
@@ -75,10 +76,7 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         The winner's row in `cv_results_`.
     action_space_ : "continuous"
         The kind of action.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The features' names, if X had them.
+    {features}
 
     Examples
     --------
@@ -110,6 +108,7 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @with_shared_docs()
     def fit(
         self,
         X: Any,
@@ -135,24 +134,19 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
             The losses that followed; lower is better.
         propensities : array-like of shape (n_rows,) or float, default=None
             The logger's density at each action.
-        actions : array-like, default=None
-            Another name for `y`, in direct calls.
-        sample_weight : array-like of shape (n_rows,), default=None
-            How often each row counts.
-        groups : array-like of shape (n_rows,), default=None
-            Rows of one group, such as one user's, stay in one fold.
+        {counts}
+        {groups}
 
         Returns
         -------
         self
             The fitted learner.
         """
-        check_number("verbose", self.verbose, 0, integer=True, options=[True, False])
-        check_number("n_jobs", self.n_jobs, integer=True, options=[None])
+        jobs = Jobs(self.n_jobs, self.verbose)
         X, y = unpack_log(X, y, losses, propensities, actions, ContinuousFeedback)
         if isinstance(y, Feedback):
             Continuous.check_feedback(y)
-            space, trouble = self._fit_log(_table(X), y, sample_weight, groups)
+            space, trouble = self._fit_log(_table(X), y, sample_weight, groups, jobs)
         else:
             space, trouble = self._fit_targets(_table(X), y, sample_weight), None
         self.bounds_, self.scale_ = (space.low, space.high), space.scale
@@ -237,7 +231,7 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         )
 
     def _fit_log(
-        self, X: Any, y: Feedback, sample_weight: Any, groups: Any
+        self, X: Any, y: Feedback, sample_weight: Any, groups: Any, jobs: Jobs
     ) -> tuple[Continuous, str | None]:
         rng = check_random_state(self.random_state)
         with block_threads():
@@ -246,7 +240,8 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         logged = Continuous.of_log(log.codes, np.exp(log.log_propensities))
         log.space = bounded_space(logged, self.bounds)
         splits, groups = make_splits(self.cv, log, y, sample_weight, groups, rng)
-        found = search(log, splits, groups, rng.randint(MAX_SEED), self._map)
+        run = partial(jobs.map, description="Fitting loss models")
+        found = search(log, splits, groups, rng.randint(MAX_SEED), run)
         self._rule, self.weights_ = found.rule, found.blend
         self.best_index_ = int(found.criteria.argmin())
         risk, modelled, error, mean_weight, effective = np.transpose(found.standings)
@@ -265,9 +260,7 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
     def _fit_targets(self, X: Any, y: Any, sample_weight: Any) -> Continuous:
         X = check_contexts(self, X, reset=True)
         X, y = check_X_y(X, y, accept_sparse=True, y_numeric=True, estimator=self)
-        weights = check_sample_weight(
-            1 if sample_weight is None else sample_weight, len(y)
-        )
+        weights = check_sample_weight(sample_weight, len(y))
         for name in _FROM_A_LOG:
             self.__dict__.pop(name, None)
         self._regression = LinearRegression(tol=1e-12).fit(X, y, weights)
@@ -275,12 +268,6 @@ class CRMRegressor(LogMixin, RegressorMixin, BaseEstimator):
         errors = y - self._regression.predict(X)
         space.scale = max(space.scale, np.average(errors**2, weights=weights) ** 0.5)
         return bounded_space(space, self.bounds)
-
-    def _map(self, function: Any, items: list[Any]) -> list[Any]:
-        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
-        results = parallel(delayed(function)(item) for item in items)
-        options: Any = {"description": "Fitting loss models", "show": self.verbose}
-        return list(progress(results, total=len(items), **options))
 
     def _check_contexts(self, X: Any) -> Matrix:
         check_is_fitted(self, "scale_")

@@ -10,6 +10,7 @@ from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array
 from skcrm._data import Feedback
 from skcrm._data.checks import check_same_length
+from skcrm._data.folds import Splits, splits_of
 from skcrm._optim.block import Block
 
 FEWEST_ROWS = 8
@@ -22,7 +23,7 @@ def make_splits(
     sample_weight: Any,
     groups: Any,
     rng: np.random.RandomState,
-) -> tuple[list[tuple[Array, Array]], Array | None]:
+) -> tuple[Splits, Array | None]:
     """Return the splits and the groups of `log`, which lacks the rows of weight 0."""
     if len(log) < FEWEST_ROWS:
         other = "" if log.space.learner else ", or use NormPOEMClassifier"
@@ -39,8 +40,7 @@ def make_splits(
     if cv is None or isinstance(cv, Integral):
         check_number("cv", cv, 2, integer=True, options=[None])
         folds = log.folds(int(cv or 5), kept_groups, rng)
-        masks = (folds == fold for fold in np.unique(folds))
-        return [(np.flatnonzero(~m), np.flatnonzero(m)) for m in masks], kept_groups
+        return splits_of(folds), kept_groups
     positions = np.where(counts, np.cumsum(counts) - 1, -1)
     splits = []
     for train, test in check_cv(cv).split(positions, feedback.actions, groups):

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skcrm._base.parameters import check_number
+from skcrm._base.jobs import Jobs
 from skcrm._base.seeds import MAX_SEED
 from skcrm._base.threads import block_threads, one_openmp_thread
 from skcrm._base.typing import Array, Seed
@@ -19,6 +19,7 @@ from skcrm._data import Feedback, chunks
 from skcrm._data.candidates import features_of, with_features
 from skcrm._data.checks import check_actions, check_sample_weight
 from skcrm._data.encoder import check_table
+from skcrm._data.folds import Splits
 from skcrm._data.indexing import take_rows
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import check_rows, fitted_space, unpack_log
@@ -30,7 +31,6 @@ from skcrm._learners.linear.overlap import describe_log_fault
 from skcrm._learners.stack.fitting import Stacking
 from skcrm._learners.stack.lineup import check_members
 from skcrm._learners.stack.serving import modelled_losses, policy_scores
-from skcrm._learners.stack.targets import Splits
 from skcrm._learners.stack.views import Views, fit_views
 from skcrm._optim.block import Block
 from skcrm._optim.losses import LossSummary
@@ -43,6 +43,7 @@ _BATCH_ROWS = 20_000
 _FEW_ROWS = 1000
 
 
+@with_shared_docs()
 class StackedPOEMClassifier(
     MembersMixin, LogMixin, PolicyMixin, ClassifierMixin, BaseEstimator
 ):
@@ -92,10 +93,7 @@ class StackedPOEMClassifier(
         The classes, or the numbers of the labels or of the candidates' positions.
     action_space_ : {"binary", "multiclass", "multilabel", "candidates"}
         The kind of action, as told from the input.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The features' names, if X had them.
+    {features}
 
     See Also
     --------
@@ -156,8 +154,7 @@ class StackedPOEMClassifier(
         Parameters
         ----------
         {log}
-        groups : array-like of shape (n_rows,), default=None
-            Rows of one group, such as one user's, stay in one fold.
+        {groups}
 
         Returns
         -------
@@ -189,8 +186,7 @@ class StackedPOEMClassifier(
         Parameters
         ----------
         {log}
-        groups : array-like of shape (n_rows,), default=None
-            Rows of one group, such as one user's, stay in one fold.
+        {groups}
 
         Returns
         -------
@@ -232,8 +228,7 @@ class StackedPOEMClassifier(
         self, X: Any, y: Any, sample_weight: Any, groups: Any
     ) -> tuple[Array, str | None]:
         """Return the held-out modelled losses, and what is wrong with the log."""
-        check_number("verbose", self.verbose, 0, integer=True, options=[True, False])
-        check_number("n_jobs", self.n_jobs, integer=True, options=[None])
+        jobs = Jobs(self.n_jobs, self.verbose)
         for name in self._member_lists:
             check_members(name, getattr(self, name))
         chunks.refuse_lazy(getattr(y, "losses", y), "y")
@@ -253,13 +248,8 @@ class StackedPOEMClassifier(
             views = fit_views(X, problem.whole.space, rng)
         log = replace(problem.whole, features=views["numbers"])
         splits = self._splits(log, y, sample_weight, groups, rng)
-        stacking = Stacking(
-            self.loss_models,
-            self.policies,
-            rng.randint(MAX_SEED),
-            self.n_jobs,
-            bool(self.verbose),
-        )
+        seed = rng.randint(MAX_SEED)
+        stacking = Stacking(self.loss_models, self.policies, seed, jobs)
         if self._saw_feedback:
             fit = stacking.fit(log, views, splits, problem.losses)
             self.cv_results_ = _tabulate(fit.standings, fit.weights, problem.losses)

@@ -25,6 +25,7 @@ from skcrm._learners.tree.sql import as_sql
 from skcrm._learners.tree.text import as_text
 
 
+@with_shared_docs()
 class PolicyTreeClassifier(LogMixin, SampleMixin, ClassifierMixin, BaseEstimator):
     """A small decision tree that minimises the doubly robust risk.
 
@@ -59,10 +60,7 @@ class PolicyTreeClassifier(LogMixin, SampleMixin, ClassifierMixin, BaseEstimator
         The actions.
     action_space_ : str
         Always ``"multiclass"``.
-    n_features_in_ : int
-        The number of features.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The features' names, if X had them.
+    {features}
 
     See Also
     --------

@@ -8,6 +8,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data.blocks import Blocks, LocalBlocks
+from skcrm._data.folds import Splits
 from skcrm._optim.block import Block
 from skcrm._optim.losses import LossSummary
 from skcrm._optim.minimisers import FullBatch, Method
@@ -81,7 +82,7 @@ def copy_logger(problem: Problem, method: Method) -> Array:
     return best
 
 
-def held_out_logger_scores(log: Block, splits: list[tuple[Array, Array]]) -> Array:
+def held_out_logger_scores(log: Block, splits: Splits) -> Array:
     """Return each row's scores under a linear copy of the logger that never saw it.
 
     With no propensities to go by, the penalty is lowered for as long as the held-out

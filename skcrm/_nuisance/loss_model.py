@@ -20,6 +20,7 @@ from skcrm._data import Feedback
 from skcrm._data.blocks import LocalBlocks
 from skcrm._data.candidates import features_of
 from skcrm._data.encoder import as_numbers
+from skcrm._data.folds import splits_of
 from skcrm._data.indexing import take_rows
 from skcrm._nuisance.ridge import cross_fit_ridge
 from skcrm._optim.block import Block
@@ -90,8 +91,7 @@ class RegressorModel:
 
     def prepare_folds(self, log: Block, folds: Array) -> Iterator[tuple[Any, ...]]:
         """Yield each fold's rows, an unfitted model, and its training and test rows."""
-        for fold in np.unique(folds):
-            test, train = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        for train, test in splits_of(folds):
             model, encoded = seeded_clone(self.regressor, self.rng), log
             if picks_by_name(model) and hasattr(self.frame, "columns"):
                 model, encoded = model[1:], self._encode(model[0], log, train)

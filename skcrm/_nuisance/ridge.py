@@ -16,6 +16,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data.blocks import LocalBlocks
+from skcrm._data.folds import Splits, splits_of
 from skcrm._optim.block import Block
 from skcrm._optim.minimisers import FullBatch
 from skcrm._optim.objective import Objective
@@ -58,7 +59,7 @@ class Ridge:
 
 def cross_fit_ridge(
     problem: Problem,
-    folds: Array | list[tuple[Array, Array]],
+    folds: Array | Splits,
     settings: RidgeSettings | None = None,
 ) -> Ridge:
     """Fit the model, by default with the settings that predict held-out folds best.
@@ -67,8 +68,7 @@ def cross_fit_ridge(
     entries are 0 for rows that are never held out.
     """
     if not isinstance(folds, list):
-        masks = (folds == fold for fold in np.unique(folds))
-        folds = [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+        folds = splits_of(folds)
     validation = _Validation(problem, folds)
     if settings is not None:
         return validation.refit(validation.run(settings, None))
@@ -102,7 +102,7 @@ class _Trial(NamedTuple):
 class _Validation:
     """Fits to the folds of a problem."""
 
-    def __init__(self, problem: Problem, splits: list[tuple[Array, Array]]) -> None:
+    def __init__(self, problem: Problem, splits: Splits) -> None:
         # One far value would decide a squared error.
         whole = problem.geometry.clip(problem.whole)
         indicators = whole.space.indicators(whole.codes)

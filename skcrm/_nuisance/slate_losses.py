@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from skcrm._base.seeds import seeded_clone
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Array, Matrix
 from skcrm._data.blocks import LocalBlocks
+from skcrm._data.crossing import side_by_side
+from skcrm._data.folds import splits_of
 from skcrm._nuisance.loss_model import LossModel, fit_weighted, make_loss_model
 from skcrm._nuisance.slate_ridge import SlateRidge
 from skcrm._optim.block import Block
@@ -28,8 +29,7 @@ class SlateRidgeModel:
     """The built-in ridge regression, which is additive over the slots."""
 
     def cross_fit(self, log: Block, folds: Array) -> SlateLosses:
-        masks = (folds == fold for fold in np.unique(folds))
-        splits = [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+        splits = splits_of(folds)
         with block_threads():
             ridge = SlateRidge(Problem(LocalBlocks(log), log.space))
             effects, levels = ridge.held_out(ridge.cross_fit(splits), splits)
@@ -75,6 +75,4 @@ class SlotRegressorModel:
 
 def _with_slots(features: Matrix, slots: Array | int) -> Matrix:
     column = np.broadcast_to(slots, features.shape[0])[:, None].astype(features.dtype)
-    if sparse.issparse(features):
-        return sparse.hstack([features, sparse.csr_array(column)], format="csr")
-    return np.hstack([features, column])
+    return side_by_side(features, column)

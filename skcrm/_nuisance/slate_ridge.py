@@ -16,7 +16,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from skcrm._base.typing import Array, Matrix
 from skcrm._data.candidates import ranges
-from skcrm._data.folds import hash_rows
+from skcrm._data.folds import Splits, hash_rows
 from skcrm._optim.problem import Problem
 from skcrm._spaces import Ragged
 from skcrm._spaces.ranking.slates import SlateLosses
@@ -135,7 +135,7 @@ class SlateRidge:
         )
         self._problem, self._units = problem, problem.geometry.units
 
-    def cross_fit(self, splits: list[tuple[Array, Array]]) -> list[Array]:
+    def cross_fit(self, splits: Splits) -> list[Array]:
         """Return each split's `coef`, at the penalty that predicts best."""
         masses = [[self.mass_of(rows) for rows in split] for split in splits]
         size = self._problem.whole.mass @ (self.errors.loadings**2).sum(axis=1)
@@ -160,9 +160,7 @@ class SlateRidge:
         mass = self._problem.whole.mass
         return mass * np.bincount(rows, minlength=len(mass))
 
-    def held_out(
-        self, coefs: list[Array], splits: list[tuple[Array, Array]]
-    ) -> tuple[Array, Array]:
+    def held_out(self, coefs: list[Array], splits: Splits) -> tuple[Array, Array]:
         """Return each candidate's ``f`` and each row's ``b``, from its own split."""
         log = self._problem.whole
         levels = np.zeros(len(log))
@@ -216,9 +214,7 @@ class SlateRidge:
         return np.bincount(self._items.ravel(), by_slot.ravel())
 
 
-def held_out_scores(
-    problem: Problem, coefs: list[Array], splits: list[tuple[Array, Array]]
-) -> Array:
+def held_out_scores(problem: Problem, coefs: list[Array], splits: Splits) -> Array:
     """Return ``features @ coef``, with the `coef` of the split that holds a row out."""
     log, table = problem.whole, np.transpose(coefs)
     owners = np.zeros(len(log), dtype=int)

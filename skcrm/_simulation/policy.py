@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skcrm._base.typing import Array, Matrix
 from skcrm._base.versions import logistic_regression
 from skcrm._data.checks import check_actions
+from skcrm._data.crossing import side_by_side
 from skcrm._data.indexing import count_rows
 from skcrm._simulation.kinds import TINY, Classes, LabelSets, kind_of
 from skcrm._spaces.policy import ModelPolicy
@@ -109,7 +110,4 @@ class Policy(ClassifierMixin, BaseEstimator):
 def _with_bias(X: Any) -> Matrix:
     """Append a constant column, so that the bias is penalised like any weight."""
     X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
-    ones = np.ones((X.shape[0], 1))
-    if sparse.issparse(X):
-        return sparse.hstack([X, sparse.csr_array(ones)], format="csr")
-    return np.hstack([X, ones])
+    return side_by_side(X, np.ones((X.shape[0], 1)))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from skcrm._base.typing import Array, Matrix
+from skcrm._data.crossing import side_by_side
 from skcrm._spaces.available import check_available
 from skcrm._spaces.base import ActionSpace
 from skcrm._spaces.distribution import Distribution
@@ -137,10 +137,7 @@ class DiscreteSpace(ActionSpace):
     def regressor_inputs(self, features: Matrix, indicators: Array) -> Matrix:
         """Return what a regressor of the loss sees of each row and its action."""
         indicators = np.broadcast_to(indicators, (features.shape[0], self.n_columns))
-        indicators = indicators.astype(features.dtype)
-        if sparse.issparse(features):
-            return sparse.hstack([features, sparse.csr_array(indicators)], format="csr")
-        return np.hstack([features, indicators])
+        return side_by_side(features, indicators.astype(features.dtype))
 
     def additive_design(self, codes: Array, mean_action: Array) -> Array:
         """Return the factors of the baseline and of each effect in the logged loss."""

@@ -17,6 +17,7 @@ from skcrm._data.candidates import features_of
 from skcrm._data.checks import check_actions, check_same_length
 from skcrm._data.chunks import is_chunked, refuse_frames
 from skcrm._data.encoder import as_numbers
+from skcrm._data.folds import Splits, splits_of
 from skcrm._data.indexing import count_rows, take_rows
 from skcrm._nuisance.imitation import held_out_logger_scores
 from skcrm._optim.block import Block
@@ -91,11 +92,7 @@ def estimate_propensities(
     features = check_array(features_of(as_numbers(X)), accept_sparse="csr", dtype=float)
     log = Block.of(features, actions, space, None)
     rng = check_random_state(random_state)
-    codes, folds = log.codes, log.folds(n_folds, groups, rng)
-    splits = [
-        (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
-        for fold in np.unique(folds)
-    ]
+    codes, splits = log.codes, splits_of(log.folds(n_folds, groups, rng))
     if len(splits) < 2:
         raise ValueError(
             "Cross-fitting needs at least two distinct contexts or groups. With one "
@@ -120,9 +117,7 @@ def estimate_propensities(
     return propensities
 
 
-def _boosted_if_better(
-    log: Block, splits: list[tuple[Array, Array]], linear: Array, seed: int
-) -> Array:
+def _boosted_if_better(log: Block, splits: Splits, linear: Array, seed: int) -> Array:
     """Return held-out scores of boosted trees, unless the linear ones are likelier."""
     space, codes = log.space, log.codes
     is_unsuited = log.is_sparse or space.n_columns > _MOST_BOOSTED_COLUMNS
@@ -164,7 +159,7 @@ def _classifier_scores(
     X: Any,
     actions: Array,
     space: DiscreteSpace,
-    splits: list[tuple[Array, Array]],
+    splits: Splits,
 ) -> Array:
     chances = np.zeros(space.indicators(space.encode(actions)).shape)
     for train, test in splits:

@@ -50,9 +50,7 @@ def estimate_logger_shares(
     check_number("max_iter", max_iter, 1, integer=True)
     check_number("tol", tol, 0)
     table = _check_table(probabilities)
-    mass = check_sample_weight(
-        1 if sample_weight is None else sample_weight, len(table)
-    )
+    mass = check_sample_weight(sample_weight, len(table))
     if not mass.any():
         raise ValueError("sample_weight is zero in every row. Let some row count.")
     # A row's scale cancels, and multilabel probabilities can be tiny.

@@ -8,6 +8,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data.blocks import LocalBlocks
+from skcrm._data.folds import Splits, splits_of
 from skcrm._learners.continuous.rule import (
     Rule,
     adjust,
@@ -66,7 +67,7 @@ class _Candidate(NamedTuple):
 
 def search(
     log: Block,
-    splits: list[tuple[Array, Array]],
+    splits: Splits,
     groups: Any,
     seed: int,
     map_: Callable[..., Iterable] = map,
@@ -205,8 +206,7 @@ class _Trial:
         )
         problem, first = Problem(LocalBlocks(rows), rows.space), start.coef / unit
         actions = np.empty(len(log))
-        for fold in np.unique(self.folds):
-            rest, own = (np.flatnonzero((self.folds == fold) == b) for b in (0, 1))
+        for rest, own in splits_of(self.folds):
             coef = unit * _norm_poem(problem.subset(rest), first)
             sites = self.sites.take(own)
             actions[own] = adjust(coef, start.actions[own], sites, self.limits)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Array
+from skcrm._data.folds import Split, Splits
 from skcrm._learners.linear.groundwork import Groundwork
 from skcrm._learners.linear.overlap import count_served
 from skcrm._learners.linear.poem import NormPoem
@@ -25,8 +26,6 @@ _LONG_ROWS_PER_COEFFICIENT = 100
 # The held-out rows that a long log first gets, and the most that it gets.
 _HELD_OUT_ROWS = (50_000, 200_000)
 
-Split: TypeAlias = tuple[Array, Array]
-
 
 class Fold(NamedTuple):
     """What one split's held-out rows say of each algorithm."""
@@ -43,7 +42,7 @@ def is_long_log(problem: Problem) -> bool:
     return len(problem.whole) >= least
 
 
-def stages(splits: list[Split]) -> list[list[Split]]:
+def stages(splits: Splits) -> list[Splits]:
     """Return a long log's first splits, and those to add if they settle nothing."""
     held_out = np.cumsum([len(test) for _, test in splits])
     first, last = np.searchsorted(held_out, _HELD_OUT_ROWS) + 1

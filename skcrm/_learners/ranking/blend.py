@@ -13,6 +13,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from skcrm._base.seeds import MAX_SEED
 from skcrm._base.typing import Array, Matrix
+from skcrm._data.folds import Splits, held_out_rows
 from skcrm._learners.ranking.scorer import (
     Scorer,
     forest_inputs,
@@ -45,7 +46,7 @@ class Blend:
 
 def fit_blend(
     problem: Problem,
-    splits: list[tuple[Array, Array]],
+    splits: Splits,
     logger: Array,
     n_jobs: int | None,
     rng: np.random.RandomState,
@@ -83,11 +84,6 @@ def fit_blend(
     effects, levels = shares[:3] @ members, shares[3] * levels
     losses = ridge.errors.tabulate(effects, effects[logged], levels, log.mass)
     return Blend(scorer, effects, losses, ridge.errors.discounts)
-
-
-def held_out_rows(splits: list[tuple[Array, Array]]) -> Array:
-    """Return the rows that some split holds out."""
-    return np.unique(np.concatenate([test for _, test in splits]))
 
 
 def _forest_columns(features: Matrix) -> Array:

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skcrm._base.jobs import Jobs
 from skcrm._base.progress import progress
 from skcrm._base.typing import Array
 from skcrm._data import RankingFeedback
+from skcrm._data.folds import Splits, held_out_rows
 from skcrm._learners.ranking import objectives
-from skcrm._learners.ranking.blend import Blend, fit_blend, held_out_rows
+from skcrm._learners.ranking.blend import Blend, fit_blend
 from skcrm._learners.ranking.judging import choose_weights, possible_weights
 from skcrm._learners.ranking.objectives import Entrant
 from skcrm._learners.ranking.scorer import Scorer, linear, spread
@@ -41,17 +43,15 @@ class Outcome(NamedTuple):
 def learn_ranker(
     problem: Problem,
     feedback: RankingFeedback,
-    splits: list[tuple[Array, Array]],
-    *,
+    splits: Splits,
     logger: PlackettLuce | None,
-    n_jobs: int | None,
+    jobs: Jobs,
     rng: np.random.RandomState,
-    verbose: bool,
 ) -> Outcome:
     """Return the mean of the splits' fits of the entrant that does best."""
     log, space = problem.whole, problem.whole.space
     copy = imitate(problem, problem.rows, objectives.METHOD)
-    blend = fit_blend(problem, splits, copy[:-1, 0], n_jobs, rng)
+    blend = fit_blend(problem, splits, copy[:-1, 0], jobs.n_jobs, rng)
     tilt = -_START_SPREAD / spread(space, blend.effects)
     start = tilt * blend.effects
     options = possible_weights(space, feedback, logger)
@@ -63,7 +63,10 @@ def learn_ranker(
     fits = [
         [entrant.fit(train) for train, _ in splits]
         for entrant in progress(
-            entrants, total=len(entrants), description="Fitting", show=verbose
+            entrants,
+            total=len(entrants),
+            description="Fitting",
+            show=bool(jobs.verbose),
         )
     ]
 

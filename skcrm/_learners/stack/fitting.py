@@ -1,23 +1,23 @@
 """Fitting a stack: cross-fit the members, weigh them, and refit those with weight."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import config_context
-from sklearn.utils.parallel import Parallel, delayed
 
-from skcrm._base.progress import progress
+from skcrm._base.jobs import Jobs
 from skcrm._base.threads import block_threads, one_openmp_thread
 from skcrm._base.typing import Array
+from skcrm._data.folds import Splits, held_out_rows
 from skcrm._learners.stack.baseline import fit_baseline
 from skcrm._learners.stack.blend import Blender
 from skcrm._learners.stack.linear_members import LoggerCopy
 from skcrm._learners.stack.lineup import STACK, choose_members
 from skcrm._learners.stack.serving import Fitted, tabulate
-from skcrm._learners.stack.targets import CrossFit, Splits, Targets, gains_of
+from skcrm._learners.stack.targets import CrossFit, Targets, gains_of
 from skcrm._learners.stack.views import Views
 from skcrm._optim.block import Block
 from skcrm._optim.losses import LossSummary
@@ -46,15 +46,14 @@ class Stacking:
     loss_models: Any
     policies: Any
     seed: int
-    n_jobs: int | None
-    verbose: bool
+    jobs: Jobs
 
     def fit(
         self, log: Block, views: Views, splits: Splits, losses: LossSummary
     ) -> StackFit:
         """Fit to a log whose features are the view `numbers`."""
         log = replace(log, losses=losses.standardise(log.losses).round(_DECIMALS))
-        rows = _held_out_rows(splits)
+        rows = held_out_rows(splits)
         columns, parts = _alone(
             partial(fit_baseline, log, views, splits, rows, self.seed)
         )
@@ -102,7 +101,7 @@ class Stacking:
         stack = {"recipe": views.recipe, "members": kept}
         space = blender.log.space
         table = space.mistakes(space.probabilities(blender.scores(weights)))
-        table = _on_all_rows(table, log, _held_out_rows(splits))
+        table = _on_all_rows(table, log, held_out_rows(splits))
         return StackFit(stack, _by_name(members, weights), table, {})
 
     def _cross_fit(
@@ -112,9 +111,9 @@ class Stacking:
             self.loss_models, self.policies, targets, logger, self.seed
         )
         _alone(partial(targets.views.prepare, [m.view for m in members.values()]))
-        jobs = [partial(m.cross_fit, targets, splits) for m in members.values()]
-        fits = self._run(jobs, "Cross-fitting members")
-        rows = _held_out_rows(splits)
+        tasks = [partial(m.cross_fit, targets, splits) for m in members.values()]
+        fits = self.jobs.map(_alone, tasks, "Cross-fitting members")
+        rows = held_out_rows(splits)
         entries = targets.space.take(rows)[1]
         tables = [
             LossTable(f.table.baseline[rows], f.table.effects[entries]) for f in fits
@@ -134,17 +133,10 @@ class Stacking:
         )
         kept = {name: f for name, f in zip(members, factors, strict=True) if f}
         missing = [name for name in kept if fitted[name] is None]
-        jobs = [partial(members[name].fit, targets, is_final=True) for name in missing]
-        fitted |= dict(zip(missing, self._run(jobs, "Refitting members"), strict=True))
+        tasks = [partial(members[name].fit, targets, is_final=True) for name in missing]
+        refits = self.jobs.map(_alone, tasks, "Refitting members")
+        fitted |= dict(zip(missing, refits, strict=True))
         return {name: {**fitted[name], "policy_factor": kept[name]} for name in kept}
-
-    def _run(self, jobs: Sequence[Callable[[], Any]], description: str) -> list[Any]:
-        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
-        results = parallel(delayed(_alone)(job) for job in jobs)
-        show = self.verbose and bool(jobs)
-        return list(
-            progress(results, total=len(jobs), description=description, show=show)
-        )
 
 
 def _alone(job: Callable[[], Any]) -> Any:
@@ -152,10 +144,6 @@ def _alone(job: Callable[[], Any]) -> Any:
     settings = config_context(enable_metadata_routing=False, transform_output="default")
     with block_threads(), one_openmp_thread(), settings:
         return job()
-
-
-def _held_out_rows(splits: Splits) -> Array:
-    return np.unique(np.concatenate([test for _, test in splits]))
 
 
 def _by_name(members: dict[str, Any], weights: Array) -> dict[str, float]:

@@ -3,17 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.folds import Splits
 from skcrm._learners.stack.serving import Fitted, tabulate
 from skcrm._learners.stack.views import Views
 from skcrm._optim.block import Block
 from skcrm._spaces import LossTable
-
-Splits: TypeAlias = list[tuple[Array, Array]]
 
 
 @dataclass

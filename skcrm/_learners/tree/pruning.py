@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skcrm._base.typing import Array
+from skcrm._data.folds import splits_of
 from skcrm._learners.tree.bins import has_many_categories
 from skcrm._learners.tree.search import Search, Tree
 from skcrm._risks.ratio import moments_of, ratio_estimate
@@ -53,8 +54,7 @@ def _candidates(search: Search, depth: int, folds: Array) -> Iterator[_Candidate
     rows = np.arange(len(folds))
     for columns in _column_sets(search):
         held_out = np.empty((len(sizes), len(rows)))
-        for fold in np.unique(folds):
-            train, test = rows[folds != fold], rows[folds == fold]
+        for train, test in splits_of(folds):
             least = search.min_support * len(train) / len(rows)
             trees = replace(search, min_support=least).best_trees(train, columns, depth)
             for scores, size in zip(held_out, sizes, strict=True):

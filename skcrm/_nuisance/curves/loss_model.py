@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from skcrm._base.seeds import MAX_SEED
 from skcrm._base.typing import Array, Matrix
+from skcrm._data.crossing import side_by_side
+from skcrm._data.folds import splits_of
 from skcrm._nuisance.curves.layout import (
     GRID,
     as_curves,
@@ -45,8 +46,7 @@ class CurvedModel:
         sites, scale = locate(layout, log.features), log.losses.std() or 1.0
         offsets = offsets_of(layout, sites, log.codes)
         losses, indices = Target(log.losses / scale, log.mass), np.empty((len(log), 2))
-        for fold in np.unique(folds):
-            test, train = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        for train, test in splits_of(folds):
             fit = fit_indices(
                 sites.take(train), offsets[train], losses.take(train), None
             )
@@ -71,6 +71,4 @@ class CurveRegressorModel(RegressorModel):
 
 def _with_actions(features: Matrix, actions: Any) -> Matrix:
     column = np.broadcast_to(actions, features.shape[0])[:, None]
-    if sparse.issparse(features):
-        return sparse.hstack([features, sparse.csr_array(column)], format="csr")
-    return np.hstack([features, column])
+    return side_by_side(features, column)

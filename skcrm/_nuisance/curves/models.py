@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from skcrm._base.typing import Array
+from skcrm._data.folds import Splits
 from skcrm._nuisance.curves.layout import Sites
 from skcrm._nuisance.curves.regression import Target
 from skcrm._nuisance.curves.stages import (
@@ -45,7 +46,7 @@ class Models(TypedDict):
 class Folds(NamedTuple):
     """The first stage's splits, and the second's folds of the rows that they test."""
 
-    splits: list[tuple[Array, Array]]
+    splits: Splits
     held_out: Array
     folds: Array
 
