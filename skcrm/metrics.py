@@ -15,7 +15,7 @@ __all__ = ["correct_for_label_noise", "expected_hamming_loss"]
 def expected_hamming_loss(
     Y_true: Any, Y_proba: Any, *, sample_weight: Any = None
 ) -> float:
-    """Return how many labels a row a stochastic policy gets wrong, on average.
+    """Return how many labels per row a stochastic policy gets wrong on average.
 
     This is the paper's figure. Unlike :func:`sklearn.metrics.hamming_loss`, it is
     not divided by the number of labels.

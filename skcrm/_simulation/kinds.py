@@ -19,12 +19,12 @@ def zero_one(y: Array, actions: Array) -> Array:
 
 
 def hamming(y: Array, actions: Array) -> Array:
-    """Return the number of wrong labels a row. A class counts as one label."""
+    """Return the number of wrong labels per row. A class counts as one label."""
     return (y != actions).reshape(len(y), -1).sum(axis=1)
 
 
 def one_minus_f1(y: Array, actions: Array) -> Array:
-    """Return 1 − F1 a row, which is 0 where both sets of labels are empty."""
+    """Return 1 − F1 per row, which is 0 where both sets of labels are empty."""
     sizes = (y != 0).sum(axis=1) + (actions != 0).sum(axis=1)
     return hamming(y, actions) / np.maximum(sizes, 1)
 

@@ -1,4 +1,4 @@
-"""Any subset of q labels: one sigmoid a label, so the 2^q actions are never listed."""
+"""Any subset of q labels: one sigmoid per label, so its 2^q actions go unlisted."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Self

@@ -177,7 +177,7 @@ def _classifier_scores(
 
 
 def _rescale(scores: Array, codes: Array, space: DiscreteSpace) -> Array:
-    """Fit one slope, and an offset a column, so that the base rates come out right."""
+    """Fit one slope, and an offset per column, so that the base rates are right."""
 
     def objective(coef: Array) -> tuple[float, Array]:
         slope, offsets = coef[0], coef[1:]

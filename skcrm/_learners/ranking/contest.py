@@ -19,7 +19,7 @@ from skcrm._nuisance.slate_ridge import held_out_scores
 from skcrm._optim.problem import Problem
 from skcrm._risks.rows import WeightedRows
 from skcrm._spaces.ranking.assumptions import SlateWeights
-from skcrm._spaces.ranking.slates import PlackettLuce
+from skcrm._spaces.ranking.plackett_luce import PlackettLuce
 from skcrm.evaluation._selection import judge_policies, screen_policies
 
 # The standard deviation of a row's scores: at the objectives' start, where every

@@ -6,7 +6,8 @@ from skcrm._base.typing import Array
 from skcrm._data import RankingFeedback
 from skcrm._risks.overlap import effective_size
 from skcrm._spaces.ranking.assumptions import SlateWeights, missing_for
-from skcrm._spaces.ranking.slates import PlackettLuce, Slates
+from skcrm._spaces.ranking.plackett_luce import PlackettLuce
+from skcrm._spaces.ranking.slates import Slates
 
 # A weaker assumption is preferred while it keeps this share of the effective rows.
 _LEAST_SHARE = 0.25

@@ -6,7 +6,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._optim.block import Block
-from skcrm._spaces.ranking.plackett_luce import SlotChoices
+from skcrm._spaces.ranking.slot_chances import SlotChoices
 
 
 @dataclass

@@ -15,7 +15,8 @@ from skcrm._spaces.ranking.pseudo_inverse import pseudo_inverse_table
 from skcrm._spaces.reading import Caveat, Reading, Weighed
 
 if TYPE_CHECKING:
-    from skcrm._spaces.ranking.slates import PlackettLuce, SlateLosses, Slates
+    from skcrm._spaces.ranking.plackett_luce import PlackettLuce
+    from skcrm._spaces.ranking.slates import SlateLosses, Slates
 
 #: What each value of `assume` takes for granted.
 ASSUMPTIONS = {

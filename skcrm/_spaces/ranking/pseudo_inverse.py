@@ -21,7 +21,7 @@ import numpy as np
 from skcrm._base.typing import Array
 
 if TYPE_CHECKING:
-    from skcrm._spaces.ranking.slates import PlackettLuce
+    from skcrm._spaces.ranking.plackett_luce import PlackettLuce
 
 # The most candidates times slots in a row. The time grows with the cube of that.
 _MOST_PAIRS = 2000

@@ -1,4 +1,4 @@
-"""Vowpal Wabbit's text files: one line a row, or one block of lines a row."""
+"""Vowpal Wabbit's text files: one line, or one block of lines, per row."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
