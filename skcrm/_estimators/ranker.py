@@ -1,7 +1,7 @@
 """The learner of ranked lists."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -17,7 +17,7 @@ from skcrm._data.checks import check_sample_weight
 from skcrm._data.ranking_feedback import check_slates
 from skcrm._estimators.docstrings import with_shared_docs
 from skcrm._estimators.inputs import check_contexts, check_rows, unpack_log
-from skcrm._estimators.log_mixin import LogMixin
+from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
 from skcrm._estimators.policy_mixin import PolicyMixin
 from skcrm._estimators.splits import make_splits
 from skcrm._learners.ranking.contest import learn_ranker
@@ -103,6 +103,7 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
 
     # Pickles name the public path, so that they outlive a move of this file.
     __module__ = "skcrm"
+    __metadata_request__fit: ClassVar = LOG_METADATA | {"groups": True}
 
     def __init__(
         self,
