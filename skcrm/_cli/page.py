@@ -191,7 +191,7 @@ def _diagnostics(judged: Judged, audit: LogReport, setup: list[str]) -> Iterable
         "estimates are fragile if much of the weight lies on few rows."
     )
     ax = _new_axes(5.6, 3.4)
-    slates = {name: judged.options.get(name) for name in ("assume", "logger")}
+    slates: Any = {name: judged.options.get(name) for name in ("assume", "logger")}
     WeightDisplay.from_estimator(
         judged.policy, judged.X, judged.feedback, ax=ax, **slates
     )
