@@ -118,7 +118,8 @@ def describe_unseen(evidence: Evidence) -> list[str]:
     return [
         f"In {_percent(share)} of its decisions, the policy takes an action that the "
         "log never shows, and the interval allows for any loss there. Check that the "
-        "policy and the log name the actions alike."
+        "policy and the log name the actions alike, and that a ranker keeps any slot "
+        "of probability 1 as it was logged."
     ]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._base.wording import advice
 from skcrm._data import RankingFeedback
+from skcrm._spaces.ranking.pinned import departures
 from skcrm._spaces.ranking.pseudo_inverse import pseudo_inverse_table
 from skcrm._spaces.reading import Caveat, Reading, Weighed
 
@@ -104,7 +105,11 @@ class SlateReading(Reading):
             return Weighed(weights, feedback.row_losses, None, None, caveat)
         logger = as_logger(logger, feedback) if self.assume == "additive" else None
         weighing = SlateWeights(policy.space, feedback, self.assume, logger)
-        return weighing.weigh(policy, modelled, self.repeats)._replace(caveat=caveat)
+        found = weighing.weigh(policy, modelled, self.repeats)
+        if self.assume in ("cascade", "position") and feedback.is_certain.any():
+            found = weighing.whole_where_certain(found, policy, modelled)
+        unseen = departures(policy, feedback, by_position=self.assume == "position")
+        return found._replace(caveat=caveat, unseen=unseen)
 
     def _caveat(self, feedback: RankingFeedback, has_logger: bool) -> Caveat:
         if self.assume is None:
@@ -184,6 +189,22 @@ class SlateWeights:
             return Weighed(weights, losses, None, None)
         residuals = self._pool(by_slot, self.residuals(modelled), repeats)[1]
         return Weighed(weights, losses, policy.expect(modelled), residuals)
+
+    def whole_where_certain(
+        self, found: Weighed, policy: PlackettLuce, modelled: SlateLosses | None
+    ) -> Weighed:
+        """Weigh forced slates as a whole, since one changed slot may hold all loss."""
+        whole = {
+            "weights": np.exp(policy.log_prefixes(self._codes)[:, -1]),
+            "losses": self.feedback.row_losses,
+        }
+        if modelled is not None:
+            whole["residuals"] = self.residuals(modelled).sum(axis=1)
+        changed: dict[str, Any] = {
+            name: np.where(self.feedback.is_certain, values, getattr(found, name))
+            for name, values in whole.items()
+        }
+        return found._replace(**changed)
 
     def _pool(
         self, weights: Array, values: Array, repeats: Array | float | None
