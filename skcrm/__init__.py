@@ -7,14 +7,14 @@ from skcrm._data import (
     Feedback,
     RankingFeedback,
 )
-from skcrm._data.encoder import TableEncoder, make_table_encoder
+from skcrm._data.encoding.encoder import TableEncoder, make_table_encoder
 from skcrm._estimators.budget import BudgetClassifier
 from skcrm._estimators.candidate_transformer import CandidateTransformer
-from skcrm._estimators.crm_cv import CRMClassifierCV
-from skcrm._estimators.dr_poem import DRPOEMClassifier
-from skcrm._estimators.grid import suggest_param_grid
-from skcrm._estimators.maxent import MaxEntClassifier
-from skcrm._estimators.poem import NormPOEMClassifier, POEMClassifier
+from skcrm._estimators.linear_models.crm_cv import CRMClassifierCV
+from skcrm._estimators.linear_models.dr_poem import DRPOEMClassifier
+from skcrm._estimators.linear_models.maxent import MaxEntClassifier
+from skcrm._estimators.linear_models.paper_grid import suggest_param_grid
+from skcrm._estimators.linear_models.poem import NormPOEMClassifier, POEMClassifier
 from skcrm._estimators.ranker import CRMRanker
 from skcrm._estimators.regressor import CRMRegressor
 from skcrm._estimators.stack import StackedPOEMClassifier

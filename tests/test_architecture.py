@@ -12,7 +12,7 @@ PACKAGE = Path(skcrm.__file__).parent
 DEFINITIONS = re.compile(
     r"_spaces/(__init__|base|discrete|multiclass|multilabel|ragged|continuous)\.py"
     r"|_spaces/ranking/"
-    r"|_data/(\w*feedback|candidates|design)\.py"
+    r"|_data/(\w*feedback|candidates|known_propensities)\.py"
     r"|_simulation/kinds\.py"
 )
 KINDS = (

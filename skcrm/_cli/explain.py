@@ -13,8 +13,8 @@ from skcrm._learners.budget.upgrades import Upgrades
 from skcrm._learners.tree.text import rules
 from skcrm._spaces.policy import TablePolicy
 from skcrm.evaluation._decision.result import as_paragraphs
-from skcrm.evaluation._decision.tables import Table
-from skcrm.evaluation._decision.wording import RELATIONS, Wording
+from skcrm.evaluation._decision.sentences import RELATIONS, Wording
+from skcrm.evaluation._decision.text_table import Table
 
 
 class Explanation:

@@ -20,8 +20,8 @@ from skcrm._data.candidates import features_of
 from skcrm._estimators.tree import column_names
 from skcrm.evaluation import LogReport
 from skcrm.evaluation._decision.importance import decision_changes
-from skcrm.evaluation._decision.tables import Table
-from skcrm.evaluation._decision.wording import Wording
+from skcrm.evaluation._decision.sentences import Wording
+from skcrm.evaluation._decision.text_table import Table
 from skcrm.plotting import ActionDisplay, BudgetDisplay, TreeDisplay, WeightDisplay
 
 _PAGE = """<!DOCTYPE html>

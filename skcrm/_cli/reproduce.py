@@ -12,9 +12,9 @@ from skcrm._base.progress import progress
 from skcrm._cli.flags import check_n_jobs
 from skcrm._cli.output import check_target, say
 from skcrm._experiments import replay
+from skcrm._experiments.paper_tables import TABLES
 from skcrm._experiments.protocol import CRF, Outcome, run_once, run_skyline
 from skcrm._experiments.sets import LabelledSet, load_sets
-from skcrm._experiments.tables import TABLES
 
 _FIGURE = "figure"
 _PARTS = (*TABLES, _FIGURE)

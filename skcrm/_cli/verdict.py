@@ -21,7 +21,7 @@ from skcrm.evaluation import (
 )
 from skcrm.evaluation._decision.outcome import Outcome
 from skcrm.evaluation._decision.segments import read_segments
-from skcrm.evaluation._report import Report
+from skcrm.evaluation._results.base import Report
 from skcrm.exceptions import OverlapWarning
 from skcrm.io import Log
 from skcrm.io._log.segments import read_segment_column

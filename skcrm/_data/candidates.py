@@ -12,8 +12,8 @@ from skcrm._base.typing import Array, Matrix
 from skcrm._data.checks import check_same_length
 from skcrm._data.chunks import refuse_lazy
 from skcrm._data.crossing import cross, side_by_side
+from skcrm._data.encoding.numeric_frames import naming_columns, warn_of_categories
 from skcrm._data.indexing import row_key, take_rows
-from skcrm._data.numeric_frames import naming_columns, warn_of_categories
 
 _LARGE_BYTES = 10**9
 

@@ -14,8 +14,8 @@ from skcrm._data.checks import (
     check_row_weight,
     check_same_length,
 )
-from skcrm._data.design import logged_propensities
 from skcrm._data.indexing import index_of, row_key, warn_if_misaligned
+from skcrm._data.known_propensities import logged_propensities
 
 _COLUMNS = ("actions", "losses", "propensities", "row_weight")
 

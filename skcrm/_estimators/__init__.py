@@ -1,1 +1,1 @@
-"""The scikit-learn shells around the training layer."""
+"""The scikit-learn shells around the learners."""

@@ -11,14 +11,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcrm._base.seeds import MAX_SEED, seeded_clone
 from skcrm._base.typing import Array, Seed
-from skcrm._estimators.class_logs import check_class_log
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import fitted_space, unpack_log
-from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
-from skcrm._estimators.policy_mixin import SampleMixin
+from skcrm._estimators.common.class_logs import check_class_log
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.inputs import fitted_space, unpack_log
+from skcrm._estimators.common.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.common.policy_mixin import SampleMixin
 from skcrm._estimators.stack import StackedPOEMClassifier
 from skcrm._learners.budget.costs import check_costs
-from skcrm._learners.budget.models import fit_on_log, modelled_losses, without_search
+from skcrm._learners.budget.inner_estimator import (
+    fit_on_log,
+    modelled_losses,
+    without_search,
+)
 from skcrm._learners.budget.pricing import cross_fit_price
 from skcrm._learners.budget.spending import allocate
 from skcrm._learners.budget.upgrades import Upgrades

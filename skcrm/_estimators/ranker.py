@@ -15,13 +15,13 @@ from skcrm._base.typing import Array, Seed
 from skcrm._data import RankingFeedback
 from skcrm._data.checks import check_sample_weight
 from skcrm._data.ranking_feedback import check_slates
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import check_contexts, check_rows, unpack_log
-from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
-from skcrm._estimators.policy_mixin import PolicyMixin
-from skcrm._estimators.splits import make_splits
-from skcrm._learners.ranking.contest import learn_ranker
-from skcrm._learners.ranking.scorer import Scorer
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.inputs import check_contexts, check_rows, unpack_log
+from skcrm._estimators.common.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.common.policy_mixin import PolicyMixin
+from skcrm._estimators.common.splits import make_splits
+from skcrm._learners.ranking.fitting import learn_ranker
+from skcrm._learners.ranking.scores import Scorer
 from skcrm._optim.problem import Problem
 from skcrm._spaces import ActionSpace
 from skcrm._spaces.policy import as_policy
@@ -62,13 +62,13 @@ class CRMRanker(LogMixin, PolicyMixin, BaseEstimator):
     Attributes
     ----------
     objective_ : str
-        The name of the entrant that was kept.
+        The name of the variant that was kept.
     cv_results_ : dict of ndarray
-        For each entrant its ``"objective"``, its held-out ``"risk"``, the
+        For each variant its ``"objective"``, its held-out ``"risk"``, the
         ``"std_error"`` of its difference from the first, its ``"mean_weight"`` and its
         ``"effective_sample_size"``.
     assume_ : {"position", "cascade", "additive"} or None
-        The assumption under which the entrants were judged.
+        The assumption under which the variants were judged.
     coef_ : ndarray of shape (n_features,)
         The linear part of the scores.
     forests_ : list of ExtraTreesRegressor

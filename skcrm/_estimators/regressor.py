@@ -17,11 +17,11 @@ from skcrm._base.typing import Array, Matrix, Seed
 from skcrm._data import ContinuousFeedback, Feedback, chunks
 from skcrm._data.checks import check_sample_weight
 from skcrm._data.continuous_feedback import check_amounts
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import check_contexts, check_rows, unpack_log
-from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
-from skcrm._estimators.splits import make_splits
-from skcrm._learners.continuous.rule import choose_actions, modelled_losses
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.inputs import check_contexts, check_rows, unpack_log
+from skcrm._estimators.common.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.common.splits import make_splits
+from skcrm._learners.continuous.action_rule import choose_actions, modelled_losses
 from skcrm._learners.continuous.search import search
 from skcrm._learners.continuous.support import bounded_space, describe_trouble
 from skcrm._optim.problem import Problem

@@ -18,19 +18,19 @@ from skcrm._base.typing import Array, Seed
 from skcrm._data import Feedback, chunks
 from skcrm._data.candidates import features_of, with_features
 from skcrm._data.checks import check_actions, check_sample_weight
-from skcrm._data.encoder import check_table
+from skcrm._data.encoding.encoder import check_table
 from skcrm._data.folds import Splits
 from skcrm._data.indexing import take_rows
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import check_rows, fitted_space, unpack_log
-from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
-from skcrm._estimators.members_mixin import MembersMixin
-from skcrm._estimators.policy_mixin import PolicyMixin
-from skcrm._estimators.splits import FEWEST_ROWS, make_splits
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.inputs import check_rows, fitted_space, unpack_log
+from skcrm._estimators.common.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.common.members_mixin import MembersMixin
+from skcrm._estimators.common.policy_mixin import PolicyMixin
+from skcrm._estimators.common.splits import FEWEST_ROWS, make_splits
 from skcrm._learners.linear.overlap import describe_log_fault
 from skcrm._learners.stack.fitting import Stacking
-from skcrm._learners.stack.lineup import check_members
-from skcrm._learners.stack.serving import modelled_losses, policy_scores
+from skcrm._learners.stack.members import check_members
+from skcrm._learners.stack.prediction import modelled_losses, policy_scores
 from skcrm._learners.stack.views import Views, fit_views
 from skcrm._optim.block import Block
 from skcrm._optim.losses import LossSummary

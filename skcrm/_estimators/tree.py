@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skcrm._base.parameters import check_number, check_option
 from skcrm._base.typing import Array, Seed
-from skcrm._data.encoder import check_table
-from skcrm._estimators.class_logs import check_class_log
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import unpack_log
-from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
-from skcrm._estimators.policy_mixin import SampleMixin
+from skcrm._data.encoding.encoder import check_table
+from skcrm._estimators.common.class_logs import check_class_log
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.inputs import unpack_log
+from skcrm._estimators.common.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.common.policy_mixin import SampleMixin
 from skcrm._learners.budget.costs import check_costs
 from skcrm._learners.linear.overlap import EQUAL_LOSSES
 from skcrm._learners.tree.columns import read_split_columns

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from skcrm._base.extras import import_extra
 from skcrm._base.files import atomic_path
+from skcrm._experiments.paper_tables import markdown
 from skcrm._experiments.protocol import CRF, H0, NORM_POEM, POEM, Outcome, run_once
 from skcrm._experiments.sets import LabelledSet
-from skcrm._experiments.tables import markdown
 
 _METHODS = (H0, POEM, NORM_POEM)
 

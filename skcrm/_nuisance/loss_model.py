@@ -19,7 +19,7 @@ from skcrm._base.typing import Array, Matrix, Seed
 from skcrm._data import Feedback
 from skcrm._data.blocks import LocalBlocks
 from skcrm._data.candidates import features_of
-from skcrm._data.encoder import as_numbers
+from skcrm._data.encoding.encoder import as_numbers
 from skcrm._data.folds import splits_of
 from skcrm._data.indexing import take_rows
 from skcrm._nuisance.ridge import cross_fit_ridge

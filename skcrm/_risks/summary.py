@@ -8,7 +8,11 @@ from scipy.special import ndtr, stdtrit
 from skcrm._base.typing import Array
 from skcrm._base.wording import advice
 from skcrm._data.blocks import Blocks, Extremes
-from skcrm._risks.groups import effective_groups_of, jackknife_moments, sums_by_group
+from skcrm._risks.grouped_moments import (
+    effective_groups_of,
+    jackknife_moments,
+    sums_by_group,
+)
 from skcrm._risks.overlap import FEW_ROWS, effective_size
 from skcrm._risks.ratio import Terms, bessel_factor, moments_of, ratio_estimate
 from skcrm._risks.rows import WeightedRows

@@ -16,7 +16,7 @@ from skcrm._base.typing import Array, Seed
 from skcrm._data import BanditLog, Candidates
 from skcrm._data.checks import check_actions, check_losses, check_same_length
 from skcrm._data.indexing import count_rows, take_rows
-from skcrm._simulation import policy
+from skcrm._simulation import logging_policy
 from skcrm._simulation.kinds import LOSSES, kind_of
 from skcrm._spaces.serving import sample_actions
 
@@ -79,7 +79,7 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     __module__ = "skcrm"
 
     #: The class of `policy_`.
-    Policy = policy.Policy
+    Policy = logging_policy.Policy
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class BanditLogger(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             )
         rng = check_random_state(self.random_state)
         rows = rng.permutation(len(y))[: self._count_training_rows(len(y))]
-        self.policy_ = policy.Policy(
+        self.policy_ = logging_policy.Policy(
             None if self.estimator is None else seeded_clone(self.estimator, rng),
             temperature=self.temperature,
             epsilon=self.epsilon,

@@ -4,9 +4,9 @@ from typing import Any
 
 from skcrm._base.typing import Seed
 from skcrm._data import Feedback
-from skcrm.evaluation._comparison import Comparison
-from skcrm.evaluation._contest import Contest
 from skcrm.evaluation._doubts import warn
+from skcrm.evaluation._paired_evaluation import PairedEvaluation
+from skcrm.evaluation._results.comparison import Comparison
 
 
 def compare(
@@ -85,7 +85,7 @@ def compare(
     >>> compare([0.9, 0.1] * 50, None, feedback).verdict
     'better'
     """
-    contest = Contest(
+    paired = PairedEvaluation(
         policy,
         X,
         feedback,
@@ -108,6 +108,6 @@ def compare(
         logger=logger,
         bandwidth=bandwidth,
     )
-    result, doubts = contest.decide()
+    result, doubts = paired.decide()
     warn(doubts)
     return result

@@ -11,7 +11,7 @@ from skcrm._base.typing import Array
 from skcrm._base.wording import advice
 from skcrm._data import Feedback
 from skcrm._data.chunks import is_chunked
-from skcrm._risks.groups import sums_by_group
+from skcrm._risks.grouped_moments import sums_by_group
 from skcrm._risks.overlap import FEW_ROWS
 from skcrm._risks.rows import WeightedRows
 from skcrm._spaces import infer_space

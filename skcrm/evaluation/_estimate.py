@@ -11,7 +11,7 @@ from skcrm._risks.summary import NoOverlapError, no_overlap_message, summarise
 from skcrm.evaluation._doubts import alarms, misreadings, warn
 from skcrm.evaluation._evidence import Evidence, caveat_of
 from skcrm.evaluation._intervals.rule import IntervalRule
-from skcrm.evaluation._risk_estimate import RiskEstimate, describe
+from skcrm.evaluation._results.risk_estimate import RiskEstimate, describe
 from skcrm.evaluation._weighing import weigh
 
 

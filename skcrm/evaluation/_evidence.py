@@ -9,7 +9,7 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._data.blocks import Blocks, Extremes
 from skcrm._risks import Risk
-from skcrm._risks.groups import pooled_moments
+from skcrm._risks.grouped_moments import pooled_moments
 from skcrm._risks.overlap import ENOUGH_ROWS
 from skcrm._risks.rows import WeightedRows
 from skcrm._risks.summary import Summary, summarise

@@ -16,7 +16,7 @@ from skcrm._base.typing import Array, Seed
 from skcrm._data.candidates import features_of
 from skcrm._data.checks import check_actions, check_same_length
 from skcrm._data.chunks import is_chunked, refuse_frames
-from skcrm._data.encoder import as_numbers
+from skcrm._data.encoding.encoder import as_numbers
 from skcrm._data.folds import Splits, splits_of
 from skcrm._data.indexing import count_rows, take_rows
 from skcrm._nuisance.imitation import held_out_logger_scores

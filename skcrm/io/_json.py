@@ -1,4 +1,4 @@
-"""One JSON object a line, within a limit on nesting."""
+"""One JSON object per line, within a limit on nesting."""
 
 import json
 import re

@@ -6,7 +6,7 @@ from typing import Any, Self
 from skcrm._base.formatting import printable
 from skcrm._data import Feedback
 from skcrm.evaluation import PolicyReport, policy_report
-from skcrm.evaluation._decision.wording import Wording
+from skcrm.evaluation._decision.sentences import Wording
 from skcrm.plotting._axes import axes_or_new
 from skcrm.plotting._risks import draw_interval
 

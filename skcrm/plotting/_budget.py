@@ -9,7 +9,7 @@ from skcrm._base.wrappers import unwrap
 from skcrm._data import Feedback
 from skcrm._learners.budget.costs import check_costs
 from skcrm._learners.budget.curve import budget_curve
-from skcrm._learners.budget.models import modelled_losses
+from skcrm._learners.budget.inner_estimator import modelled_losses
 from skcrm._learners.class_log import ClassLog
 from skcrm._spaces import Multiclass
 from skcrm.evaluation._decision.outcome import Outcome

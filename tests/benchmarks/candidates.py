@@ -15,7 +15,7 @@ from scipy.special import expit, softmax
 from scipy.stats import sem
 
 import skcrm
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from tests.benchmarks.peer_learners import (
     VowpalWabbit,
     coordinate_search,

@@ -19,7 +19,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 import skcrm
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from skcrm.exceptions import OverlapWarning
 from tests.benchmarks.continuous_worlds import DEVELOPMENT, REPORTED
 from tests.benchmarks.peer_learners import coordinate_search, run_vw, vw_features

@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.optimize import brentq
 
 from skcrm import ContinuousFeedback
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from skcrm._spaces import Continuous
 from skcrm.evaluation import compare, estimate_risk
 from skcrm.exceptions import OverlapWarning

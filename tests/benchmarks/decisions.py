@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 from skcrm import BudgetClassifier, FixedPolicy, PolicyTreeClassifier
 from skcrm._learners.budget.spending import allocate
 from skcrm._learners.tree.bins import make_bins
-from skcrm._learners.tree.search import Search
+from skcrm._learners.tree.split_search import Search
 from skcrm.evaluation import policy_report
 from tests.benchmarks.tasks import make_task
 from tests.decisions.trials import contexts, run_trial, two_treatments

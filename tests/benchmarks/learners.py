@@ -22,7 +22,7 @@ from skcrm import (
     action_probability,
     sample_actions,
 )
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from skcrm.metrics import expected_hamming_loss
 from tests.benchmarks import tasks
 

@@ -22,7 +22,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import skcrm
 from skcrm._base.files import atomic_path
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from tests.benchmarks import peer_learners
 from tests.benchmarks.tasks import HELD_OUT, TASKS, available_tasks, make_task
 

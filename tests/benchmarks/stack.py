@@ -16,7 +16,7 @@ import numpy as np
 from scipy.stats import sem
 
 from skcrm import CRMClassifierCV, StackedPOEMClassifier
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from skcrm.exceptions import OverlapWarning
 from tests.benchmarks import learners, tasks, tree_peers
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.dummy import DummyRegressor
 
 from skcrm import Candidates, Feedback, PolicyTreeClassifier
-from skcrm._learners.tree import search
+from skcrm._learners.tree import split_search
 from tests.decisions.trials import contexts, run_trial
 
 NO_MODEL = DummyRegressor(strategy="constant", constant=0)
@@ -132,13 +132,13 @@ def test_wide_input_keeps_the_columns_that_matter(monkeypatch):
     log = run_trial(
         np.column_stack([0 * X[:, 0], 0.5 - (X[:, [70, 90]] >= 0).all(1)]), noise=0.1
     )
-    sizes, best_roots = [], search.Search._best_roots
+    sizes, best_roots = [], split_search.Search._best_roots
 
     def counting(self, splits, *others):
         sizes.append(len(splits))
         return best_roots(self, splits, *others)
 
-    monkeypatch.setattr(search.Search, "_best_roots", counting)
+    monkeypatch.setattr(split_search.Search, "_best_roots", counting)
     wide = sparse.hstack([sparse.csr_array((600, 2**12)), X])
     text = PolicyTreeClassifier(prune=False).fit(wide, log).export_text()
     assert f"x{2**12 + 70} > -1" in text

@@ -14,7 +14,7 @@ from skcrm import (
 )
 from skcrm._data.checks import check_same_length, check_sample_weight
 from skcrm._data.indexing import count_rows, take_rows
-from skcrm._estimators.inputs import _check_labels
+from skcrm._estimators.common.inputs import _check_labels
 
 
 class FromLabels:

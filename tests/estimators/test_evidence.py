@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 from skcrm import CRMClassifierCV, DRPOEMClassifier, Feedback
-from skcrm._estimators import crm_cv
+from skcrm._estimators.linear_models import crm_cv
 from skcrm._learners.linear import search
 from skcrm._learners.linear.choice import SAFE_PATHS
 from skcrm.exceptions import OverlapWarning

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from skcrm import Feedback
-from skcrm._data.encoder import as_numbers
+from skcrm._data.encoding.encoder import as_numbers
 from skcrm.evaluation import estimate_risk
 from skcrm.exceptions import OverlapWarning
 from tests.evaluation.logs import (

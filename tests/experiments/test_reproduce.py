@@ -10,7 +10,7 @@ from sklearn.model_selection import ShuffleSplit
 
 import skcrm
 from skcrm._cli import main
-from skcrm._experiments import protocol, tables
+from skcrm._experiments import paper_tables, protocol
 from skcrm._experiments.protocol import Outcome
 from skcrm._experiments.sets import LabelledSet, load_sets
 from skcrm.metrics import expected_hamming_loss
@@ -78,14 +78,16 @@ def test_t_test_is_one_tailed_and_paired():
     low, high = [1.0, 2.0, 3.1, 4.0], [1.2, 2.1, 3.0, 4.4]
     runs = ([Outcome(loss, 0, 0) for loss in losses] for losses in (low, high))
     expected = stats.ttest_rel(low, high, alternative="less").pvalue
-    assert tables.paired_p_value(*runs) == pytest.approx(expected)
+    assert paper_tables.paired_p_value(*runs) == pytest.approx(expected)
     same = [Outcome(1, 0, 0)] * 2
-    assert tables.paired_p_value(same, same) == 1
+    assert paper_tables.paired_p_value(same, same) == 1
 
 
 def test_a_search_with_no_valid_score_is_reported():
     runs = [Outcome(1, 1, 1), Outcome(3, 1, 1, judged=False)]
-    text = tables.TABLES["table3"].write({"Norm-IPS": runs, "Norm-POEM": runs[:1] * 2})
+    text = paper_tables.TABLES["table3"].write(
+        {"Norm-IPS": runs, "Norm-POEM": runs[:1] * 2}
+    )
     assert "2.000 +/- 1.000" in text
     assert "Norm-IPS: in 1 of 2 runs no setting overlapped" in text
 

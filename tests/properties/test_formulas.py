@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from skcrm import BudgetClassifier, Feedback, FixedPolicy
 from skcrm._learners.tree.bins import make_bins
-from skcrm._learners.tree.search import Search
+from skcrm._learners.tree.split_search import Search
 from skcrm.evaluation import estimate_risk
 from skcrm.evaluation._audit.betting import log_capital
 from tests.decisions.test_tree import all_splits, least_total

@@ -10,7 +10,7 @@ from skcrm._learners.budget.upgrades import Upgrades
 from skcrm._learners.class_log import ClassLog
 from skcrm._risks.summary import NoOverlapError
 from skcrm._spaces.policy import TablePolicy
-from skcrm.evaluation._contest import Contest
+from skcrm.evaluation._paired_evaluation import PairedEvaluation
 
 
 class Curve(NamedTuple):
@@ -31,12 +31,12 @@ def budget_curve(
 
     `losses` and `costs` have a column for each of the first actions of the log's space.
     """
-    contest = Contest(None, log.X, log.y, baseline=None, **options)
+    paired = PairedEvaluation(None, log.X, log.y, baseline=None, **options)
 
     def estimate(table: Array) -> tuple[float, float, float]:
         padded = np.pad(table, [(0, 0), (0, log.space.n_columns - len(costs))])
         try:
-            found = contest.estimate_other(TablePolicy(padded, log.space.classes))
+            found = paired.estimate_other(TablePolicy(padded, log.space.classes))
         except NoOverlapError:
             return np.nan, np.nan, np.nan
         return found.risk, found.lower, found.upper

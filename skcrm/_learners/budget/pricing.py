@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._data.encoder import as_numbers
+from skcrm._data.encoding.encoder import as_numbers
 from skcrm._data.folds import context_folds
 from skcrm._learners.budget.spending import find_price
 from skcrm._learners.budget.upgrades import Upgrades

@@ -9,7 +9,7 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._data.blocks import LocalBlocks
 from skcrm._data.folds import Splits, splits_of
-from skcrm._learners.continuous.rule import (
+from skcrm._learners.continuous.action_rule import (
     Rule,
     adjust,
     adjustment_features,

@@ -117,7 +117,7 @@ def describe_poor_overlap(
     mean_weight, effective_rows = overlap
     if _too_few(problem, effective_rows, COLLAPSED_ROWS):
         return (
-            f"The fit collapsed: its weights rest on {effective_rows:.1f} effective "
+            f"The fit collapsed: its weights amount to {effective_rows:.1f} effective "
             f"rows, so the log says little about it. {remedy}"
         )
     trouble = describe_mean_weight(mean_weight, remedy)

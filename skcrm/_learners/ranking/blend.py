@@ -14,7 +14,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from skcrm._base.seeds import MAX_SEED
 from skcrm._base.typing import Array, Matrix
 from skcrm._data.folds import Splits, held_out_rows
-from skcrm._learners.ranking.scorer import (
+from skcrm._learners.ranking.scores import (
     Scorer,
     forest_inputs,
     forest_predictions,

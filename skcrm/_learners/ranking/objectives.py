@@ -26,7 +26,7 @@ _STRENGTH = 1.0
 
 
 @dataclass
-class Entrant:
+class Variant:
     """A policy whose scores are ``own · start + features @ coef``.
 
     `start` is the loss model's scores. `fit` gives `coef` for some rows of the log.
@@ -37,18 +37,18 @@ class Entrant:
     fit: Callable[[Array], Array]
 
 
-def whole_slates(problem: Problem, weights: SlateWeights, logger: Array) -> Entrant:
+def whole_slates(problem: Problem, weights: SlateWeights, logger: Array) -> Variant:
     """Return Norm-POEM on whole slates, which starts from the logger's copy."""
     log = replace(problem.whole, losses=weights.feedback.row_losses)
     log.losses = LossSummary.of(LocalBlocks(log)).standardise(log.losses)
     n_rows = problem.n_rows
     term = Counterfactual(SNIPS(n_rows=n_rows), np.sqrt(n_rows), 1.0, problem.mass)
-    return Entrant("whole slates", 0.0, partial(_fit, problem, log, term, logger))
+    return Variant("whole slates", 0.0, partial(_fit, problem, log, term, logger))
 
 
 def by_conditionals(
     problem: Problem, weights: SlateWeights, blend: Blend, start: Array
-) -> Entrant:
+) -> Variant:
     """Return the objective in which each slot chooses below the logged slots above.
 
     If only the slate has a loss, each slot answers for its whole residual.
@@ -61,7 +61,7 @@ def by_conditionals(
 
 def by_marginals(
     problem: Problem, weights: SlateWeights, blend: Blend, start: Array
-) -> Entrant:
+) -> Variant:
     """Return the objective whose effects are corrected by marginal weights."""
     space, codes = weights.space, problem.whole.codes
     table = np.zeros(blend.losses.effects.shape)
@@ -75,7 +75,7 @@ def by_marginals(
 
 def by_pseudo_inverse(
     problem: Problem, weights: SlateWeights, blend: Blend, start: Array
-) -> Entrant:
+) -> Variant:
     """Return the objective whose effects are corrected by the pseudo-inverse."""
     limit = np.sqrt(problem.n_rows)
     residuals = weights.space.per_entry(weights.residuals(blend.losses).sum(axis=1))
@@ -90,7 +90,7 @@ def _corrected(
     blend: Blend,
     weights: SlateWeights,
     start: Array,
-) -> Entrant:
+) -> Variant:
     """Minimise the effects, plus corrections for each candidate in each slot.
 
     Those depend on the logged slate, so the slots above are the start's instead.
@@ -110,13 +110,13 @@ def _slotwise(
     blend: Blend,
     weights: SlateWeights,
     start: Array,
-) -> Entrant:
+) -> Variant:
     squares = (weights.residuals(blend.losses) ** 2).sum(axis=1)
     noise = np.sqrt(log.mass @ squares / problem.mass) or 1.0
     values = np.column_stack([start, effects / noise])
     log = replace(log, losses=log.losses / noise, values=values)
     term = Slotwise(blend.discounts, np.sqrt(problem.n_rows), problem.mass)
-    return Entrant(name, 1.0, partial(_fit, problem, log, term, problem.zeros()))
+    return Variant(name, 1.0, partial(_fit, problem, log, term, problem.zeros()))
 
 
 def _fit(problem: Problem, log: Block, term: Term, start: Array, rows: Array) -> Array:

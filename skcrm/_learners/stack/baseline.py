@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 
 from skcrm._base.typing import Array
 from skcrm._data.folds import Splits
-from skcrm._learners.stack.serving import Fitted, baseline_inputs
+from skcrm._learners.stack.prediction import Fitted, baseline_inputs
 from skcrm._learners.stack.targets import inverse_propensities
 from skcrm._learners.stack.views import Views
 from skcrm._optim.block import Block

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from skcrm._base.typing import Array
-from skcrm._learners.stack.serving import combine
+from skcrm._learners.stack.prediction import combine
 from skcrm._optim.block import Block
 from skcrm._optim.losses import count_rows_and_mass
 from skcrm._optim.solvers import lbfgs

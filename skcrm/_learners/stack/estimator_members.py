@@ -12,7 +12,7 @@ from skcrm._base.typing import Array, Matrix
 from skcrm._base.wrappers import unwrap
 from skcrm._data import Feedback
 from skcrm._data.candidates import with_features
-from skcrm._learners.stack.serving import Fitted, as_matrix
+from skcrm._learners.stack.prediction import Fitted, as_matrix
 from skcrm._learners.stack.targets import (
     CrossFit,
     Member,

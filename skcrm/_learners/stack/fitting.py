@@ -15,8 +15,8 @@ from skcrm._data.folds import Splits, held_out_rows
 from skcrm._learners.stack.baseline import fit_baseline
 from skcrm._learners.stack.blend import Blender
 from skcrm._learners.stack.linear_members import LoggerCopy
-from skcrm._learners.stack.lineup import STACK, choose_members
-from skcrm._learners.stack.serving import Fitted, tabulate
+from skcrm._learners.stack.members import STACK, choose_members
+from skcrm._learners.stack.prediction import Fitted, tabulate
 from skcrm._learners.stack.targets import CrossFit, Targets, gains_of
 from skcrm._learners.stack.views import Views
 from skcrm._optim.block import Block

@@ -7,7 +7,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data.blocks import LocalBlocks
-from skcrm._learners.stack.serving import Fitted, tabulate
+from skcrm._learners.stack.prediction import Fitted, tabulate
 from skcrm._learners.stack.targets import (
     CrossFit,
     Member,

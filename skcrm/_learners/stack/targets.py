@@ -9,7 +9,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data.folds import Splits
-from skcrm._learners.stack.serving import Fitted, tabulate
+from skcrm._learners.stack.prediction import Fitted, tabulate
 from skcrm._learners.stack.views import Views
 from skcrm._optim.block import Block
 from skcrm._spaces import LossTable

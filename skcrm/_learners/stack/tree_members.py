@@ -13,7 +13,7 @@ from skcrm._learners.stack.estimator_members import (
     Refitted,
     gaining_rows,
 )
-from skcrm._learners.stack.serving import Fitted
+from skcrm._learners.stack.prediction import Fitted
 from skcrm._learners.stack.targets import Targets, inverse_propensities
 
 # A split's forest only decides a weight, for which fewer trees will do.

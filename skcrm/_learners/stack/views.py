@@ -23,7 +23,7 @@ from sklearn.utils import check_array
 
 from skcrm._base.typing import Array, Matrix
 from skcrm._data.candidates import features_of
-from skcrm._data.encoder import make_table_encoder
+from skcrm._data.encoding.encoder import make_table_encoder
 from skcrm._data.indexing import take_rows
 
 # Sparse input up to this size is treated as dense.

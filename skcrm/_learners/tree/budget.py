@@ -12,7 +12,7 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._learners.budget.spending import find_price
 from skcrm._learners.budget.upgrades import Upgrades
-from skcrm._learners.tree.search import Search, Tree
+from skcrm._learners.tree.split_search import Search, Tree
 
 # Halvings of the 12 powers of 2 among which the price is sought.
 _STEPS = 6

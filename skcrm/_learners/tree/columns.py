@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from skcrm._base.typing import Array
-from skcrm._data.table_columns import Column, split_columns
+from skcrm._data.encoding.table_columns import Column, split_columns
 from skcrm._learners.tree.nodes import Node, splits
 
 #: A sparse matrix offers this many of its columns, those with the most entries.

@@ -7,14 +7,14 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data import Feedback
-from skcrm._data.encoder import as_numbers
+from skcrm._data.encoding.encoder import as_numbers
 from skcrm._data.folds import context_folds
 from skcrm._learners.class_log import ClassLog
 from skcrm._learners.tree import columns, nodes
 from skcrm._learners.tree.bins import make_bins
 from skcrm._learners.tree.budget import overspends, tree_for_budget
 from skcrm._learners.tree.pruning import HELD_OUT_MARGIN, pruned_tree
-from skcrm._learners.tree.search import Search, Tree
+from skcrm._learners.tree.split_search import Search, Tree
 from skcrm._nuisance.loss_model import N_FOLDS, cross_fit_losses
 
 MAX_DEPTH = 10

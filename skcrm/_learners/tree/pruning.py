@@ -9,7 +9,7 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._data.folds import splits_of
 from skcrm._learners.tree.bins import has_many_categories
-from skcrm._learners.tree.search import Search, Tree
+from skcrm._learners.tree.split_search import Search, Tree
 from skcrm._risks.ratio import moments_of, ratio_estimate
 
 #: By how many standard errors a tree must beat a single leaf on held-out rows. Each

@@ -19,7 +19,7 @@ from skcrm._spaces.discrete import Tally
 from skcrm.evaluation._audit.agreement import Agreement, measure_agreement
 from skcrm.evaluation._audit.contradiction import find_contradiction
 from skcrm.evaluation._audit.densities import tally
-from skcrm.evaluation._report import Report
+from skcrm.evaluation._results.base import Report
 from skcrm.evaluation._weighing import check_feedback
 
 _RARE_COUNT = 10

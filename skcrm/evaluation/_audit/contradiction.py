@@ -19,7 +19,7 @@ from skcrm._base.typing import Array, Matrix
 from skcrm._base.wording import advice
 from skcrm._data import Feedback
 from skcrm._data.chunks import is_chunked
-from skcrm._data.encoder import as_numbers
+from skcrm._data.encoding.encoder import as_numbers
 from skcrm._data.groups import number_groups
 from skcrm._data.indexing import take_rows
 from skcrm._spaces import infer_space

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from skcrm._base.typing import Array
-from skcrm._data.encoder import as_numbers
+from skcrm._data.encoding.encoder import as_numbers
 from skcrm._nuisance.curves.layout import fit_layout, locate
 from skcrm._optim.block import Block
 from skcrm._spaces import ActionSpace, Continuous

@@ -12,13 +12,13 @@ from skcrm._risks.summary import NoOverlapError
 from skcrm._spaces import infer_space
 from skcrm._spaces.fixed import FixedPolicy
 from skcrm._spaces.policy import as_policy
-from skcrm.evaluation._comparison import Comparison
-from skcrm.evaluation._contest import Contest
 from skcrm.evaluation._decision.outcome import Outcome
 from skcrm.evaluation._decision.result import PolicyReport
 from skcrm.evaluation._decision.segments import read_segments
-from skcrm.evaluation._decision.wording import count, is_well_judged
+from skcrm.evaluation._decision.sentences import count, is_well_judged
 from skcrm.evaluation._doubts import warn
+from skcrm.evaluation._paired_evaluation import PairedEvaluation
+from skcrm.evaluation._results.comparison import Comparison
 from skcrm.evaluation._weighing import check_feedback
 
 _NO_SINGLE_ACTIONS = (
@@ -76,18 +76,18 @@ def policy_report(
         chunks.refuse_lazy(rows, name)
     named = Outcome.of(outcome, higher_is_better)
     segment_name, masks = read_segments(segments, X, len(feedback))
-    contest = Contest(policy, X, feedback, baseline=None, **options)
-    versus_logger, doubts = contest.decide()
+    paired = PairedEvaluation(policy, X, feedback, baseline=None, **options)
+    versus_logger, doubts = paired.decide()
     warn(doubts)
 
     shares: dict[Any, float] = {}
     comparisons, best, versus_best, notes = {}, None, None, [_NO_SINGLE_ACTIONS]
     if logged := infer_space(X, feedback).single_actions:
         shares, classes = _action_shares(policy, X, feedback, options)
-        singles = _SingleActions(contest, feedback, classes)
+        singles = _SingleActions(paired, feedback, classes)
         comparisons = singles.compare_each(logged)
         best, versus_best, notes = singles.find_best(comparisons, {*shares, *logged})
-    by_segment, segment_notes = _compare_segments(contest, masks)
+    by_segment, segment_notes = _compare_segments(paired, masks)
     return PolicyReport(
         versus_logger=versus_logger,
         versus_best_action=versus_best,
@@ -127,23 +127,25 @@ def _action_shares(
 class _SingleActions:
     """Compares a policy with giving one action to all rows."""
 
-    def __init__(self, contest: Contest, feedback: Feedback, classes: Any) -> None:
-        self.contest, self.logged, self.classes = contest, feedback.actions, classes
+    def __init__(
+        self, paired: PairedEvaluation, feedback: Feedback, classes: Any
+    ) -> None:
+        self.paired, self.logged, self.classes = paired, feedback.actions, classes
 
     def compare(self, action: Any, confidence: float) -> Comparison:
-        if self.contest.risk.needs_model:
+        if self.paired.risk.needs_model:
             single: Any = FixedPolicy(action, classes=self.classes)
         else:  # Its chance of the logged action, which needs no column for the others.
             single = (self.logged == action).astype(np.float64)
-        evidence = self.contest.weigh_other(single)
-        return self.contest.decide_against(evidence, confidence)
+        evidence = self.paired.weigh_other(single)
+        return self.paired.decide_against(evidence, confidence)
 
     def compare_each(self, actions: list[Any]) -> dict[Any, Comparison]:
         """Return a comparison for each action that the log can judge."""
         comparisons = {}
         for action in actions:
             with suppress(NoOverlapError):
-                comparisons[action] = self.compare(action, self.contest.rule.confidence)
+                comparisons[action] = self.compare(action, self.paired.rule.confidence)
         return comparisons
 
     def find_best(
@@ -187,13 +189,13 @@ class _SingleActions:
 
 
 def _compare_segments(
-    contest: Contest, masks: dict[Any, Array]
+    paired: PairedEvaluation, masks: dict[Any, Array]
 ) -> tuple[dict[Any, Comparison], list[str]]:
     found = {}
     for value, mask in masks.items():
         with suppress(NoOverlapError):
-            confidence = _corrected(contest.rule.confidence, len(masks))
-            found[value] = contest.decide_within(mask, confidence)
+            confidence = _corrected(paired.rule.confidence, len(masks))
+            found[value] = paired.decide_within(mask, confidence)
     if left_out := [value for value in masks if value not in found]:
         listed = ", ".join(map(repr, left_out))
         return found, [f"These segments have no row to judge the policy by: {listed}."]

@@ -6,10 +6,10 @@ from html import escape
 from typing import Any
 
 from skcrm._base.formatting import printable
-from skcrm.evaluation._comparison import Comparison
-from skcrm.evaluation._decision.wording import Wording
-from skcrm.evaluation._report import Report
-from skcrm.evaluation._risk_estimate import RiskEstimate
+from skcrm.evaluation._decision.sentences import Wording
+from skcrm.evaluation._results.base import Report
+from skcrm.evaluation._results.comparison import Comparison
+from skcrm.evaluation._results.risk_estimate import RiskEstimate
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data.checks import check_same_length
-from skcrm._data.table_columns import Column
+from skcrm._data.encoding.table_columns import Column
 
 MAX_SEGMENTS = 100
 _N_RANGES = 5

@@ -15,7 +15,7 @@ from scipy.special import fdtri
 
 from skcrm._base.typing import Array
 from skcrm._risks import SNIPS
-from skcrm._risks.groups import sums_by_group
+from skcrm._risks.grouped_moments import sums_by_group
 from skcrm._risks.ratio import moments_of, unpack
 from skcrm._risks.rows import WeightedRows
 from skcrm.evaluation._evidence import Evidence

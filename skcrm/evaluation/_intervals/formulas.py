@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
 from skcrm._base.typing import Array
-from skcrm._risks.groups import sums_by_group
+from skcrm._risks.grouped_moments import sums_by_group
 from skcrm._risks.ratio import ratio_gradient, unpack
 from skcrm._risks.rows import WeightedRows
 from skcrm.evaluation._evidence import Evidence

@@ -7,7 +7,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._risks import Risk
-from skcrm._risks.groups import pooled_moments
+from skcrm._risks.grouped_moments import pooled_moments
 from skcrm._risks.ratio import count_terms, moments_of, ratio_estimate
 from skcrm._risks.rows import WeightedRows
 from skcrm.evaluation._evidence import Evidence

@@ -6,7 +6,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm.io._faults import show
-from skcrm.io._log.cells import DecisionCells
+from skcrm.io._log.decision_cells import DecisionCells
 from skcrm.io._table import cells as _cells
 from skcrm.io._table.arrow import pd
 

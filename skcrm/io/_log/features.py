@@ -8,7 +8,7 @@ import numpy as np
 
 from skcrm._base.wording import argument
 from skcrm._data.candidates import starts_of
-from skcrm.io._log.cells import DecisionCells
+from skcrm.io._log.decision_cells import DecisionCells
 from skcrm.io._log.options import Options
 from skcrm.io._table import cells as _cells
 from skcrm.io._table.header import UNNAMED, list_columns

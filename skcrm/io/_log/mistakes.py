@@ -5,7 +5,7 @@ import numpy as np
 from skcrm._base.typing import Array
 from skcrm._base.wording import argument
 from skcrm.io._faults import show
-from skcrm.io._log.cells import DecisionCells, codes_of
+from skcrm.io._log.decision_cells import DecisionCells, codes_of
 from skcrm.io._log.features import is_id_name, spell
 from skcrm.io._table import cells as _cells
 from skcrm.io._table.column_reader import holds_numbers

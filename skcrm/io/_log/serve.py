@@ -9,7 +9,7 @@ import numpy as np
 
 from skcrm._base.typing import Array
 from skcrm._data.candidates import starts_of
-from skcrm.io._log.cells import DecisionCells
+from skcrm.io._log.decision_cells import DecisionCells
 from skcrm.io._log.hashed import read_hashed_contexts
 from skcrm.io._log.later import UnseenCategories
 from skcrm.io._log.options import MARGINAL_COLUMN, PROPENSITY_COLUMN, Options

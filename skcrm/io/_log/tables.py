@@ -11,8 +11,8 @@ from skcrm._base.wording import argument
 from skcrm._data.candidates import features_of, with_features
 from skcrm.io._faults import show
 from skcrm.io._log import features, mistakes
-from skcrm.io._log.cells import DecisionCells, codes_of
 from skcrm.io._log.dates import read_times
+from skcrm.io._log.decision_cells import DecisionCells, codes_of
 from skcrm.io._log.log import Log
 from skcrm.io._log.options import (
     MARGINAL_COLUMN,

@@ -1,4 +1,4 @@
-"""Decision Service JSON: one decision a line, with its candidates."""
+"""Decision Service JSON: one decision per line, with its candidates."""
 
 import re
 import unicodedata

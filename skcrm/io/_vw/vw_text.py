@@ -178,7 +178,7 @@ def _available(head: Head, collector: Collector) -> tuple[int, ...]:
     if actions and actions[0] == 0:
         raise LineError(
             "bad action",
-            "with one line a row, actions count from 1; got 0. Add 1 to every "
+            "with one line per row, actions count from 1; got 0. Add 1 to every "
             f"action or, {collector.advise_blocks()}",
         )
     if n_actions and actions and actions[-1] > n_actions:
@@ -257,7 +257,7 @@ def _has_blocks(sample: list[_Line | None], name: str) -> bool:
             votes["unsure"] += 1
     if votes["blocks"] == votes["lines"] and votes.total():
         raise ValueError(
-            f"{name} may hold one row a line (--cb) or one row a block (--cb_adf). "
+            f"{name} may hold one row per line (--cb) or per block (--cb_adf). "
             + advice(
                 python="Pass adf=False for lines, or adf=True for blocks.",
                 command="Pass --format cb for lines, or --format cb_adf for blocks.",

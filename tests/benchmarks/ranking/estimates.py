@@ -12,7 +12,7 @@ from scipy.special import softmax
 from sklearn.linear_model import Ridge
 
 from skcrm import FixedPolicy, RankingFeedback
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from skcrm._risks.summary import NoOverlapError
 from skcrm.evaluation import estimate_risk
 from skcrm.exceptions import OverlapWarning

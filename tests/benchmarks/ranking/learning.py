@@ -12,7 +12,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import RidgeCV
 
 from skcrm import CRMRanker, RankingFeedback
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from tests.benchmarks.ranking import peers
 from tests.benchmarks.ranking.logs import Split, fit_to_grades, load_queries
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 from skcrm import Candidates, CRMRanker, RankingFeedback
-from skcrm._experiments.tables import markdown
+from skcrm._experiments.paper_tables import markdown
 from skcrm._spaces.ranking.slates import Slates
 from tests.benchmarks.ranking.logs import DISCOUNTS, N_SLOTS
 

@@ -9,12 +9,12 @@ from skcrm._base.threads import block_threads
 from skcrm._base.typing import Seed
 from skcrm._data.candidates import features_of
 from skcrm._data.indexing import take_rows
-from skcrm._estimators import linear
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import unpack_log
-from skcrm._estimators.linear import LinearMixin
-from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
-from skcrm._estimators.policy_mixin import PolicyMixin
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.inputs import unpack_log
+from skcrm._estimators.common.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.common.policy_mixin import PolicyMixin
+from skcrm._estimators.linear_models import linear_mixin
+from skcrm._estimators.linear_models.linear_mixin import LinearMixin
 from skcrm._learners.linear.overlap import (
     Overlap,
     describe_mean_weight,
@@ -112,14 +112,16 @@ class BasePOEM(LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimato
         algorithm = algorithm_of(self)
         X, y = unpack_log(X, y, losses, propensities, actions)
         with block_threads():
-            problem, first = linear.check_problem(self, X, y, sample_weight)
+            problem, first = linear_mixin.check_problem(self, X, y, sample_weight)
             self._note_feedback(y)
             if not self._saw_feedback:
-                linear.store_fit(self, problem, algorithm.fit_labels(problem, first))
+                linear_mixin.store_fit(
+                    self, problem, algorithm.fit_labels(problem, first)
+                )
                 return self
             work = algorithm.prepare(problem, _frame_of(X, sample_weight))
             fit = algorithm.fit(work, first)
-            linear.store_fit(self, problem, fit)
+            linear_mixin.store_fit(self, problem, fit)
             overlap = Overlap(self.mean_weight_, self.effective_sample_size_)
             self._warn(describe_poor_overlap(problem, fit.coef, overlap, _REMEDY))
         return self
@@ -155,17 +157,17 @@ class BasePOEM(LogMixin, LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimato
         algorithm = algorithm_of(self)
         X, y = unpack_log(X, y, losses, propensities, actions)
         with block_threads():
-            problem = linear.check_chunk(self, X, y, sample_weight, classes)
+            problem = linear_mixin.check_chunk(self, X, y, sample_weight, classes)
             frame = _frame_of(X, sample_weight)
             work = algorithm.prepare(problem, frame) if problem.has_losses else None
             self._note_feedback(y)
             if work is None:
-                linear.follow_labels(self, problem, algorithm)
+                linear_mixin.follow_labels(self, problem, algorithm)
                 return self
-            stream = linear.advance_stream(self, problem, algorithm)
+            stream = linear_mixin.advance_stream(self, problem, algorithm)
             # Right after its pass, even a sound policy favours the chunk's actions.
             unseen = measure_overlap(problem, stream.coef)
-            linear.store_step(self, problem, algorithm.follow(work, stream))
+            linear_mixin.store_step(self, problem, algorithm.follow(work, stream))
             # Too little weight is usual while the policy is still far from the logger.
             if unseen.mean_weight > 1 and unseen.effective_sample_size >= ENOUGH_ROWS:
                 self._warn(describe_mean_weight(unseen.mean_weight, _REMEDY))

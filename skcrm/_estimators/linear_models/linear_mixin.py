@@ -13,7 +13,7 @@ from skcrm._base.typing import Array, Matrix
 from skcrm._data import Feedback, chunks
 from skcrm._data.candidates import features_of
 from skcrm._data.checks import check_actions
-from skcrm._estimators.inputs import (
+from skcrm._estimators.common.inputs import (
     check_chunk_features,
     check_chunked_contexts,
     check_contexts,

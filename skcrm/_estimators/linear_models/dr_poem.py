@@ -3,8 +3,8 @@
 from typing import Any
 
 from skcrm._base.typing import Seed
-from skcrm._estimators.base_poem import BasePOEM
-from skcrm._estimators.docstrings import with_shared_docs
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.linear_models.base_poem import BasePOEM
 from skcrm._learners.linear.poem import DrPoem
 
 

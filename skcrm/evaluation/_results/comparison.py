@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from skcrm.evaluation._report import Report, format_interval
-from skcrm.evaluation._risk_estimate import RiskEstimate
+from skcrm.evaluation._results.base import Report, format_interval
+from skcrm.evaluation._results.risk_estimate import RiskEstimate
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,7 +11,7 @@ from skcrm.evaluation._doubts import (
 )
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.rule import NEGLIGIBLE, Bounds, IntervalRule
-from skcrm.evaluation._report import Report, format_interval
+from skcrm.evaluation._results.base import Report, format_interval
 
 
 @dataclass(frozen=True, repr=False)

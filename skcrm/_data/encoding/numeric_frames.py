@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skcrm._data.table_columns import Column, split_columns
+from skcrm._data.encoding.table_columns import Column, split_columns
 
 _REMEDY = (
     "Encode the table with make_table_encoder(), as the first step of a pipeline; for "

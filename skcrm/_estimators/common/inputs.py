@@ -15,8 +15,8 @@ from skcrm._data import BanditLog, Feedback, as_feedback, chunks
 from skcrm._data.blocks import Blocks, DaskBlocks, LocalBlocks
 from skcrm._data.candidates import features_of, with_features
 from skcrm._data.checks import check_actions, check_same_length, check_sample_weight
+from skcrm._data.encoding.numeric_frames import naming_columns, warn_of_categories
 from skcrm._data.indexing import count_rows, warn_if_misaligned
-from skcrm._data.numeric_frames import naming_columns, warn_of_categories
 from skcrm._optim.block import Block
 from skcrm._spaces import ActionSpace, infer_kind, infer_space, space_named
 

@@ -17,13 +17,13 @@ from skcrm._risks import make_risk
 from skcrm._risks.summary import NoOverlapError
 from skcrm._spaces.reading import Caveat
 from skcrm.evaluation._audit.contradiction import find_contradiction
-from skcrm.evaluation._comparison import Comparison
 from skcrm.evaluation._doubts import alarms, contradicts_policy, misreadings
 from skcrm.evaluation._estimate import judge
 from skcrm.evaluation._evidence import Evidence
 from skcrm.evaluation._intervals.paired import paired_difference
 from skcrm.evaluation._intervals.rule import NEGLIGIBLE, IntervalRule
-from skcrm.evaluation._risk_estimate import RiskEstimate, describe
+from skcrm.evaluation._results.comparison import Comparison
+from skcrm.evaluation._results.risk_estimate import RiskEstimate, describe
 from skcrm.evaluation._weighing import weigh
 
 # The chance of a verdict that `rows_needed` plans for.
@@ -34,7 +34,7 @@ _WITHHELD = (
 )
 
 
-class Contest:
+class PairedEvaluation:
     """The arguments of `compare`, with the work that several verdicts can share."""
 
     def __init__(

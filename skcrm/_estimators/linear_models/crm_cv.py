@@ -15,15 +15,15 @@ from skcrm._base.seeds import MAX_SEED
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Seed
 from skcrm._data.candidates import features_of
-from skcrm._estimators.base_poem import BasePOEM, algorithm_of
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import check_rows, unpack_log
-from skcrm._estimators.linear import LinearMixin, store_fit
-from skcrm._estimators.log_mixin import LOG_METADATA, LogMixin
-from skcrm._estimators.poem import NormPOEMClassifier
-from skcrm._estimators.policy_mixin import PolicyMixin
-from skcrm._estimators.search_grid import learners_to_try
-from skcrm._estimators.splits import make_splits
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.inputs import check_rows, unpack_log
+from skcrm._estimators.common.log_mixin import LOG_METADATA, LogMixin
+from skcrm._estimators.common.policy_mixin import PolicyMixin
+from skcrm._estimators.common.splits import make_splits
+from skcrm._estimators.linear_models.base_poem import BasePOEM, algorithm_of
+from skcrm._estimators.linear_models.linear_mixin import LinearMixin, store_fit
+from skcrm._estimators.linear_models.poem import NormPOEMClassifier
+from skcrm._estimators.linear_models.search_grid import learners_to_try
 from skcrm._learners.linear.choice import Choice, choose
 from skcrm._learners.linear.overlap import (
     describe_log_fault,

@@ -7,10 +7,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from skcrm._base.threads import block_threads
 from skcrm._base.typing import Seed
 from skcrm._data import BanditLog, Feedback
-from skcrm._estimators import linear
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.linear import LinearMixin
-from skcrm._estimators.policy_mixin import PolicyMixin
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.policy_mixin import PolicyMixin
+from skcrm._estimators.linear_models import linear_mixin
+from skcrm._estimators.linear_models.linear_mixin import LinearMixin
 from skcrm._learners.linear.penalised import Penalised
 
 
@@ -97,8 +97,8 @@ class MaxEntClassifier(LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimator)
         settings = Penalised.of(self)
         _refuse_logs(X, y)
         with block_threads():
-            problem, first = linear.check_problem(self, X, y, sample_weight)
-            linear.store_fit(self, problem, settings.fit_labels(problem, first))
+            problem, first = linear_mixin.check_problem(self, X, y, sample_weight)
+            linear_mixin.store_fit(self, problem, settings.fit_labels(problem, first))
         return self
 
     def partial_fit(
@@ -125,8 +125,8 @@ class MaxEntClassifier(LinearMixin, PolicyMixin, ClassifierMixin, BaseEstimator)
         settings = Penalised.of(self)
         _refuse_logs(X, y)
         with block_threads():
-            problem = linear.check_chunk(self, X, y, sample_weight, classes)
-            linear.follow_labels(self, problem, settings)
+            problem = linear_mixin.check_chunk(self, X, y, sample_weight, classes)
+            linear_mixin.follow_labels(self, problem, settings)
         return self
 
 

@@ -15,8 +15,13 @@ from skcrm._base.parameters import check_number
 from skcrm._base.typing import Array, Matrix
 from skcrm._data.candidates import features_of, with_features
 from skcrm._data.chunks import refuse_lazy
-from skcrm._data.column_encodings import Encoding, encode, fit_encoding, name_outputs
-from skcrm._data.table_columns import Column, split_columns
+from skcrm._data.encoding.column_encodings import (
+    Encoding,
+    encode,
+    fit_encoding,
+    name_outputs,
+)
+from skcrm._data.encoding.table_columns import Column, split_columns
 
 # Trees are much faster on dense input, so a small result is dense.
 _DENSE_COLUMNS = 500

@@ -7,8 +7,8 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from skcrm._data import Feedback
-from skcrm._estimators.docstrings import with_shared_docs
-from skcrm._estimators.inputs import unpack_log
+from skcrm._estimators.common.docstrings import with_shared_docs
+from skcrm._estimators.common.inputs import unpack_log
 from skcrm._spaces import space_named
 from skcrm.evaluation import make_counterfactual_scorer
 from skcrm.exceptions import NoFeedbackWarning, OverlapWarning

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from skcrm._estimators.base_poem import BasePOEM
-from skcrm._estimators.dr_poem import DRPOEMClassifier
-from skcrm._estimators.poem import NormPOEMClassifier
+from skcrm._estimators.linear_models.base_poem import BasePOEM
+from skcrm._estimators.linear_models.dr_poem import DRPOEMClassifier
+from skcrm._estimators.linear_models.poem import NormPOEMClassifier
 from skcrm._learners.linear.choice import LOGGER, SINGLE_ACTION, USUAL_SHARPNESS
 from skcrm._learners.linear.poem import default_alpha
 from skcrm._optim.problem import Problem

@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.validation import has_fit_parameter
 
 from skcrm._base.seeds import seeded_clone
-from skcrm._data.encoder import TableEncoder
+from skcrm._data.encoding.encoder import TableEncoder
 from skcrm._learners.stack.estimator_members import (
     MOST_SEPARATE_ACTIONS,
     GainClassifier,

@@ -1,4 +1,4 @@
-"""The choice of the importance weights that judge the entrants."""
+"""The choice of the importance weights that judge the variants."""
 
 import numpy as np
 

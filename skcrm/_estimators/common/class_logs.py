@@ -7,7 +7,7 @@ import numpy as np
 from skcrm._data import Feedback, chunks
 from skcrm._data.checks import check_same_length, check_sample_weight
 from skcrm._data.indexing import count_rows
-from skcrm._estimators.inputs import check_targets
+from skcrm._estimators.common.inputs import check_targets
 from skcrm._learners.class_log import ClassLog
 from skcrm._spaces import infer_space
 

@@ -11,9 +11,9 @@ from skcrm._data import RankingFeedback
 from skcrm._data.folds import Splits, held_out_rows
 from skcrm._learners.ranking import objectives
 from skcrm._learners.ranking.blend import Blend, fit_blend
-from skcrm._learners.ranking.judging import choose_weights, possible_weights
-from skcrm._learners.ranking.objectives import Entrant
-from skcrm._learners.ranking.scorer import Scorer, linear, spread
+from skcrm._learners.ranking.objectives import Variant
+from skcrm._learners.ranking.scores import Scorer, linear, spread
+from skcrm._learners.ranking.selection_weights import choose_weights, possible_weights
 from skcrm._nuisance.imitation import imitate
 from skcrm._nuisance.slate_ridge import held_out_scores
 from skcrm._optim.problem import Problem
@@ -30,7 +30,7 @@ _ENOUGH_HELD_OUT = 20_000
 
 
 class Outcome(NamedTuple):
-    """The chosen ranker, and how all entrants did under the assumption `assume`."""
+    """The chosen ranker, and how all variants did under the assumption `assume`."""
 
     scorer: Scorer
     best: int
@@ -48,7 +48,7 @@ def learn_ranker(
     jobs: Jobs,
     rng: np.random.RandomState,
 ) -> Outcome:
-    """Return the mean of the splits' fits of the entrant that does best."""
+    """Return the mean of the splits' fits of the variant that does best."""
     log, space = problem.whole, problem.whole.space
     copy = imitate(problem, problem.rows, objectives.METHOD)
     blend = fit_blend(problem, splits, copy[:-1, 0], jobs.n_jobs, rng)
@@ -57,34 +57,34 @@ def learn_ranker(
     options = possible_weights(space, feedback, logger)
     weights = choose_weights(options, PlackettLuce(space, start, True))
     trained_by = options[-1] if options[-1].logger else weights
-    entrants = _entrants(problem, trained_by, blend, start, copy)
+    variants = _variants(problem, trained_by, blend, start, copy)
     n_held_out = np.cumsum([len(test) for _, test in splits])
     splits = splits[: 1 + np.searchsorted(n_held_out, _ENOUGH_HELD_OUT)]
     fits = [
-        [entrant.fit(train) for train, _ in splits]
-        for entrant in progress(
-            entrants,
-            total=len(entrants),
+        [variant.fit(train) for train, _ in splits]
+        for variant in progress(
+            variants,
+            total=len(variants),
             description="Fitting",
             show=bool(jobs.verbose),
         )
     ]
 
-    def held_out(entrant: Entrant, coefs: list[Array]) -> list[WeightedRows]:
+    def held_out(variant: Variant, coefs: list[Array]) -> list[WeightedRows]:
         moves = held_out_scores(problem, [coef[:-1, 0] for coef in coefs], splits)
-        policy = PlackettLuce(space, entrant.own * start + moves, is_greedy=True)
+        policy = PlackettLuce(space, variant.own * start + moves, is_greedy=True)
         found = weights.weigh(policy, blend.losses)._asdict()
         rows = WeightedRows(row_weight=log.row_weight, repeats=log.repeats, **found)
         return [rows.take(held_out_rows(splits))]
 
-    evidence = list(map(held_out, entrants, fits))
+    evidence = list(map(held_out, variants, fits))
     standings = judge_policies(evidence)
-    # The first entrant gives way only to one that leads it by a standard error.
+    # The first variant gives way only to one that leads it by a standard error.
     is_eligible = screen_policies(evidence, safe=np.array([0]))
     risks = [each.risk for each in standings]
     best = int(np.where(is_eligible, risks, np.inf).argmin())
-    own, coef = entrants[best].own * tilt, np.mean(fits[best], axis=0)
-    results = {"objective": np.array([entrant.name for entrant in entrants])}
+    own, coef = variants[best].own * tilt, np.mean(fits[best], axis=0)
+    results = {"objective": np.array([variant.name for variant in variants])}
     for name in ("risk", "std_error", "mean_weight", "effective_sample_size"):
         results[name] = np.array([getattr(each, name) for each in standings])
     scorer, trouble = (
@@ -117,19 +117,19 @@ def _describe_trouble(feedback: RankingFeedback, blend: Blend) -> str | None:
     return None
 
 
-def _entrants(
+def _variants(
     problem: Problem, weights: SlateWeights, blend: Blend, start: Array, copy: Array
-) -> list[Entrant]:
+) -> list[Variant]:
     feedback, inputs = weights.feedback, (problem, weights, blend, start)
-    entrants = [Entrant("logger's copy", 0.0, lambda rows: copy)]
+    variants = [Variant("logger's copy", 0.0, lambda rows: copy)]
     if blend.effects.any():
-        entrants.insert(0, Entrant("loss model", 1.0, lambda rows: problem.zeros()))
+        variants.insert(0, Variant("loss model", 1.0, lambda rows: problem.zeros()))
         if weights.logger is not None:
-            entrants.append(objectives.by_pseudo_inverse(*inputs))
+            variants.append(objectives.by_pseudo_inverse(*inputs))
         elif weights.assume in ("position", "additive"):
-            entrants.append(objectives.by_marginals(*inputs))
+            variants.append(objectives.by_marginals(*inputs))
         elif feedback.slot_propensities is not None:
-            entrants.append(objectives.by_conditionals(*inputs))
+            variants.append(objectives.by_conditionals(*inputs))
     if feedback.row_propensities is not None:
-        entrants.append(objectives.whole_slates(problem, weights, copy))
-    return entrants
+        variants.append(objectives.whole_slates(problem, weights, copy))
+    return variants

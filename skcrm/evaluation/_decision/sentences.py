@@ -4,10 +4,10 @@ from typing import Any
 
 from skcrm._base.formatting import format_share
 from skcrm._risks.overlap import FEW_ROWS
-from skcrm.evaluation._comparison import Comparison
 from skcrm.evaluation._decision.outcome import Outcome, decimals_for
-from skcrm.evaluation._decision.tables import Table
-from skcrm.evaluation._risk_estimate import RiskEstimate
+from skcrm.evaluation._decision.text_table import Table
+from skcrm.evaluation._results.comparison import Comparison
+from skcrm.evaluation._results.risk_estimate import RiskEstimate
 
 #: So many actions are shown for their share, and as many for their outcome.
 N_LEADING = 5

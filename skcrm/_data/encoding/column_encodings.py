@@ -18,7 +18,7 @@ from scipy.special import ndtri
 from sklearn.feature_extraction.text import CountVectorizer
 
 from skcrm._base.typing import Array, Matrix
-from skcrm._data.table_columns import Column
+from skcrm._data.encoding.table_columns import Column
 
 Encoding = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""From tables of any content to matrices of finite numbers."""

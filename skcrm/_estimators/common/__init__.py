@@ -1,0 +1,1 @@
+"""What the estimators share: checks of their input, mixins and docstrings."""

@@ -1,0 +1,1 @@
+"""What `estimate_risk` and `compare` return, and how any result prints."""
