@@ -187,6 +187,10 @@ class ActionSpace(ABC):
         """Return a `Tally` for each way to count the log. The first is reported on."""
         raise ValueError(f"check_log cannot test a {type(feedback).__name__}.")
 
+    def tally(self, codes: Array, repeats: Array | None) -> Array:
+        """Count how often each of `classes` is chosen, if it means one fixed thing."""
+        return np.zeros(0)
+
     def named_counts(self, counts: dict[Any, int]) -> dict[Any, int]:
         """Keep the counts of the actions that mean the same thing in every row."""
         return {}

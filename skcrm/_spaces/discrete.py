@@ -167,7 +167,6 @@ class DiscreteSpace(ActionSpace):
         return probabilities * (values - self.per_entry(mean))
 
     def tally(self, codes: Array, repeats: Array | None) -> Array:
-        """Count how often each of `classes` is chosen, if it means one fixed thing."""
         table = self.to_table(self.indicators(codes), 0)
         return table.sum(axis=0) if repeats is None else repeats @ table
 
