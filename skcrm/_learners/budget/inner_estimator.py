@@ -15,6 +15,13 @@ from skcrm._learners.class_log import ClassLog
 def fit_on_log(model: Any, log: ClassLog, limits: dict[str, Any]) -> Any:
     """Fit a model, and pass the learner the groups and `limits` if it takes them."""
     learner, prefix, search_prefix = _find_learner(model)
+    if search_prefix is None:
+        search_prefix = prefix
+    elif any(has_fit_parameter(learner, name) for name in limits):
+        # A search scores without the costs, so it would prefer whichever candidate
+        # overspends. Only its winner is fitted within the limits, in place.
+        fit_on_log(without_search(fit_on_log(model, log, {})), log, limits)
+        return model
     if log.repeats is not None and not has_fit_parameter(learner, "sample_weight"):
         raise ValueError(
             f"The rows are weighted, but {learner!r} takes no sample_weight. Use an "
@@ -58,7 +65,7 @@ def modelled_losses(model: Any, X: Any, classes: Array) -> Array:
     return losses[:, [known.index(a) if a in known else -1 for a in classes.tolist()]]
 
 
-def _find_learner(model: Any) -> tuple[Any, str, str]:
+def _find_learner(model: Any) -> tuple[Any, str, str | None]:
     """Return the learner, the prefix of its arguments, and that of the first search."""
     prefix, search_prefixes = "", []
     while isinstance(model, Pipeline) or not hasattr(model, "predict_loss"):
@@ -73,4 +80,4 @@ def _find_learner(model: Any) -> tuple[Any, str, str]:
                 "estimator must have predict_loss, as StackedPOEMClassifier and "
                 f"PolicyTreeClassifier do; got {type(model).__name__}."
             )
-    return model, prefix, [*search_prefixes, prefix][0]
+    return model, prefix, next(iter(search_prefixes), None)
