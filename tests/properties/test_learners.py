@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 
 from skcrm import (
+    BanditLog,
     BudgetClassifier,
     CRMClassifierCV,
     StackedPOEMClassifier,
@@ -37,9 +38,10 @@ def fitted(request):
     return request.param, LEARNERS[request.param][1](), fit(request.param)
 
 
-def test_columns_a_seed_and_a_pickle_give_the_same_model(fitted):
+@pytest.mark.parametrize("is_whole", [False, True], ids=["columns", "BanditLog"])
+def test_any_input_a_seed_and_a_pickle_give_the_same_model(fitted, is_whole):
     _, log, model = fitted
-    again = clone(model).fit(*log[:4])
+    again = clone(model).fit(*[BanditLog(*log[:4])] if is_whole else log[:4])
     saved = pickle.dumps(again)
     assert b"skcrm._" not in saved
     assert_array_equal(pickle.loads(saved).predict(log.X), model.predict(log.X))

@@ -74,7 +74,7 @@ def unpack_log(
                 "X is a BanditLog, which holds its own feedback. Pass it alone, or "
                 "pass log.X with other feedback."
             )
-        return X.X, X.feedback
+        return X.X, kind(X.actions, X.losses, X.propensities)
     if y is not None and actions is not None:
         raise ValueError("y and actions= are the same argument. Pass only one of them.")
     y = y if actions is None else actions
