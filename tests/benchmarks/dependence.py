@@ -94,7 +94,7 @@ def measure(world, n_logs, seed=0, use_groups=True):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=1000, help="logs per setting")
+    parser.add_argument("--logs", type=int, default=500, help="logs per setting")
     parser.add_argument("--groups", type=int, nargs="*", default=[40, 200, 2000])
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()

@@ -20,6 +20,7 @@ from skcrm.evaluation import check_log, compare, estimate_propensities, estimate
 from skcrm.exceptions import OverlapWarning
 from tests.benchmarks.coverage import make_worlds
 from tests.benchmarks.dependence import POLICY, Forced, measure
+from tests.benchmarks.doubts import observational_log, revenue_log
 from tests.evaluation.logs import INTERVALS, METHODS, MODEL_METHODS
 
 
@@ -76,14 +77,6 @@ def test_an_action_that_the_log_never_shows_hides_no_rows(wrap):
     assert result.difference < -3 * result.std_error
     assert result.verdict == "inconclusive"
     assert "never shows" in notes_of(result)
-
-
-def observational_log(chance, seed=0, n_rows=4000):
-    """Return contexts, arms, losses and the chance of arm 1. The arm has no effect."""
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=n_rows)
-    arms = 1 * (rng.random(n_rows) < chance(x))
-    return x[:, None], arms, -1.0 * (rng.random(n_rows) < expit(x)), chance(x)
 
 
 @pytest.mark.parametrize(
@@ -155,15 +148,6 @@ def test_positions_are_not_actions():
     feedback = Feedback(rng.integers(counts), rng.random(500), 1 / counts)
     report = check_log(Candidates(np.ones((counts.sum(), 1)), counts), feedback)
     assert (report.never_taken, report.problems) == ((), {})
-
-
-def revenue_log(sigma, seed):
-    """Two arms of equal mean revenue, of which the second has the given spread."""
-    rng = np.random.default_rng(seed)
-    arms = rng.integers(2, size=10_000)
-    spread = np.where(arms, sigma, 0.5)
-    revenue = rng.lognormal(-(spread**2) / 2, spread) * (rng.random(10_000) < 0.02)
-    return POLICY[1 - arms], None, Feedback(arms, -revenue, np.full(10_000, 0.5))
 
 
 def test_heavy_tails_get_a_note_and_light_ones_none():
