@@ -194,7 +194,8 @@ def _check_slot_losses(losses: Any, slates: Array) -> Array:
     if checked.ndim == 2:
         given, is_stray = np.asarray(losses), slates < 0
         is_stray[slates < 0] = [
-            isinstance(loss, Real) and abs(loss) > 0 for loss in given[slates < 0]
+            isinstance(loss, Real) and abs(float(loss)) > 0
+            for loss in given[slates < 0]
         ]
         remedy = "Check that the slates and the losses are in the same order."
         refuse(is_stray, given, 0, "losses", "must be 0 in an empty slot", remedy)

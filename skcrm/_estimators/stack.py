@@ -21,6 +21,7 @@ from skcrm._data.checks import check_actions, check_sample_weight
 from skcrm._data.encoding.encoder import check_table
 from skcrm._data.folds import Splits
 from skcrm._data.indexing import take_rows
+from skcrm._estimators.common.class_logs import refuse_many_actions
 from skcrm._estimators.common.docstrings import with_shared_docs
 from skcrm._estimators.common.inputs import check_rows, fitted_space, unpack_log
 from skcrm._estimators.common.log_mixin import LOG_METADATA, LogMixin
@@ -236,6 +237,7 @@ class StackedPOEMClassifier(
         # The features are encoded later, from the rows that count.
         blank = with_features(X, np.zeros((features_of(X).shape[0], 1)))
         rows, space = check_rows(self, blank, y, sample_weight)
+        refuse_many_actions(self, space)
         validate_data(self, features_of(X), skip_check_array=True)
         problem = Problem(rows, space)
         counts = np.ones(X.shape[0], dtype=bool)

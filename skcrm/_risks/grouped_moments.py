@@ -51,7 +51,7 @@ def jackknife_moments(sums: Array, signs: Array | float = 1.0) -> Array:
 def effective_groups_of(sizes: Array) -> float:
     """Return the effective number of groups, for the degrees of freedom of t."""
     shares = (np.abs(sizes) / (np.abs(sizes).max() or 1)) ** _SIZE_POWER
-    return effective_size(shares.sum(), shares @ shares)
+    return effective_size(shares.sum(), float(shares @ shares))
 
 
 def pooled_moments(

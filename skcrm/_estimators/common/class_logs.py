@@ -9,7 +9,20 @@ from skcrm._data.checks import check_same_length, check_sample_weight
 from skcrm._data.indexing import count_rows
 from skcrm._estimators.common.inputs import check_targets
 from skcrm._learners.class_log import ClassLog
-from skcrm._spaces import infer_space
+from skcrm._spaces import ActionSpace, infer_space
+
+# These learners hold several tables of rows by actions.
+_MOST_ACTIONS = 1000
+
+
+def refuse_many_actions(estimator: Any, space: ActionSpace) -> None:
+    """Refuse more actions than a model of each one's loss can serve."""
+    if (n_actions := len(space.single_actions)) > _MOST_ACTIONS:
+        raise ValueError(
+            f"{type(estimator).__name__} takes at most {_MOST_ACTIONS:,} actions; got "
+            f"{n_actions:,}. Merge the rare ones, describe them by features with "
+            "Candidates, or use NormPOEMClassifier."
+        )
 
 
 def check_class_log(
@@ -26,6 +39,7 @@ def check_class_log(
             f"{type(estimator).__name__} needs one action per row from a fixed set, "
             f"but the actions are of the kind {space.name!r}. Use another learner."
         )
+    refuse_many_actions(estimator, space)
     if sample_weight is not None:
         sample_weight = check_sample_weight(sample_weight, len(y))
     if groups is not None:

@@ -173,7 +173,7 @@ def _sparse_fit(design: Array, y: Array, optional: range, n_rows: float) -> Arra
     width = design.shape[1]
     # A little ridge settles the factors of members that say the same.
     ridge = np.eye(width, width + 1) / np.sqrt(n_rows + 100)
-    reduced = np.linalg.qr(np.vstack([np.c_[design, y], ridge]), mode="r")
+    reduced: Any = np.linalg.qr(np.vstack([np.c_[design, y], ridge]), mode="r")
 
     def fit(removed: set[int]) -> tuple[Array, float]:
         is_used = ~np.isin(np.arange(width), list(removed))

@@ -21,6 +21,8 @@ from skcrm.evaluation._paired_evaluation import PairedEvaluation
 from skcrm.evaluation._results.comparison import Comparison
 from skcrm.evaluation._weighing import check_feedback
 
+# Each takes a pass over the log.
+_MOST_COMPARED = 1000
 _NO_SINGLE_ACTIONS = (
     "Single actions are left out: these decisions are not a choice among a fixed set "
     "of actions, so there is no short list of actions to give to everyone."
@@ -84,6 +86,9 @@ def policy_report(
     comparisons, best, versus_best, notes = {}, None, None, [_NO_SINGLE_ACTIONS]
     if logged := infer_space(X, feedback).single_actions:
         shares, classes = _action_shares(policy, X, feedback, options)
+    if len(logged) > _MOST_COMPARED:
+        notes = [f"Single actions are left out: there are over {_MOST_COMPARED:,}."]
+    elif logged:
         singles = _SingleActions(paired, feedback, classes)
         comparisons = singles.compare_each(logged)
         best, versus_best, notes = singles.find_best(comparisons, {*shares, *logged})
