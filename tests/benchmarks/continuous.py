@@ -1,7 +1,7 @@
 """Learning prices and doses, beside ``vw --cats`` and binning.
 
 Run ``python -m tests.benchmarks.continuous PART``, where the part is ``warfarin``,
-``generated``, ``verdicts`` or ``speed``.
+``generated``, ``development`` or ``speed``.
 """
 
 import argparse
