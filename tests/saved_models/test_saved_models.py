@@ -5,6 +5,7 @@ import json
 import pickle
 
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 
 import skcrm
@@ -38,6 +39,9 @@ def load(data):
 
 @pytest.mark.parametrize(("folder", "record"), SAVED)
 def test_saved_model_predicts_as_it_did(folder, record):
+    release = sklearn.__version__.split(".")[:2]
+    if record.get("sklearn", sklearn.__version__).split(".")[:2] != release:
+        pytest.skip("scikit-learn opens its trees only in the version that saved them")
     model = load((folder / f"{record['name']}.pickle").read_bytes())
     now = predictions(record["name"], model, record["contexts"])
     assert now["predict"] == record["predict"]

@@ -13,6 +13,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import sklearn
 from sklearn.base import is_regressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -31,6 +32,8 @@ LEARNERS = [
     "CRMClassifierCV",
 ]
 N_ROWS = 300
+#: The one fixture that opens only in the scikit-learn that saved it.
+WITH_TREES = "StackedPOEMClassifier-forests"
 
 
 class PortablePickler(pickle.Pickler):
@@ -111,6 +114,17 @@ def fit_stacks():
         yield f"StackedPOEMClassifier-{name}", model
 
 
+def fit_forests():
+    """Learn a crossed effect, for which the stack keeps scikit-learn's trees."""
+    rng = np.random.RandomState(0)
+    X, actions = rng.normal(size=(100, 3)), rng.choice(["mail", "sms"], 100)
+    losses = (X[:, 0] * X[:, 1] > 0) == (actions == "mail")
+    model = skcrm.StackedPOEMClassifier(cv=2, random_state=0)
+    weights = model.fit(X, actions, losses, 0.5).weights_
+    assert any(weight for name, weight in weights.items() if "forest" in name)
+    return model
+
+
 def fit_ranker():
     """Use few rows, since trees would tie the file to one scikit-learn."""
     contexts, rng = make_log("candidates")[0][:12], np.random.RandomState(0)
@@ -164,6 +178,7 @@ def fit_models():
 
 def write():
     models, folder = fit_models(), HERE / skcrm.__version__
+    models[WITH_TREES] = fit_forests()
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     contexts = [[1.5, -0.5, 0.25], [-1.0, 2.0, 0.5], [-0.75, -1.25, 1.0]]
@@ -172,6 +187,8 @@ def write():
         with open(folder / f"{name}.pickle", "wb") as file:
             PortablePickler(file).dump(model)
         record = {"name": name, "contexts": contexts}
+        if name == WITH_TREES:
+            record["sklearn"] = sklearn.__version__
         lines.append(json.dumps(record | predictions(name, model, contexts)) + "\n")
     (folder / "predictions.jsonl").write_text("".join(lines), encoding="utf-8")
 
