@@ -133,7 +133,7 @@ def test_the_required_packages_are_enough(folder):
     )
     assert done.returncode == 0, done.stderr
     assert "Figure 1." in done.stdout
-    assert "toy: 1/8" in done.stderr
+    assert "toy: 1/9" in done.stderr
     assert 'pip install ".[plot]"' in done.stderr
 
 
