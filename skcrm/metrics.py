@@ -86,7 +86,7 @@ def correct_for_label_noise(observed_error: Any, noise_rate: float) -> Any:
     """
     check_number("noise_rate", noise_rate, 0, 0.5)
     observed = np.asarray(observed_error, dtype=np.float64)
-    remedy = "Pass a rate a label: divide a Hamming loss by the number of labels."
+    remedy = "Pass a rate per label: divide a Hamming loss by the number of labels."
     _check_rates("observed_error", observed, remedy)
     corrected = (observed - noise_rate) / (1 - 2 * noise_rate)
     return corrected if corrected.ndim else float(corrected)

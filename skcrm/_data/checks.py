@@ -42,7 +42,11 @@ def check_actions(actions: Any, first_row: int = 0, name: str = "actions") -> Ar
         remedy = "Remove the rows whose action is unknown."
         rule = "must not be NaN or infinite"
         refuse(~np.isfinite(values), values, first_row, name, rule, remedy)
-        remedy = "Check the order of the arguments, or name the actions with strings."
+        remedy = (
+            "Check the order of the arguments, or name the actions with strings. "
+            "Amounts such as prices belong in a ContinuousFeedback, and a "
+            "CRMRegressor draws them."
+        )
         rule = "must be discrete, not continuous"
         refuse(values != np.round(values), values, first_row, name, rule, remedy)
     return values
@@ -191,7 +195,7 @@ def check_numbers(column: Any, first_row: int, name: str) -> Array:
         values = values[:, 0]
     if values.ndim != 1:
         raise ValueError(
-            f"{name} must hold one number a row, for the action that was taken; "
+            f"{name} must hold one number per row, for the action that was taken; "
             f"got shape {values.shape}."
         )
     if values.dtype.kind not in "biuf":

@@ -76,8 +76,9 @@ def _groups(groups: Any, n_rows: int, n_folds: int) -> Array:
     )
     if len(names) < n_folds:
         raise ValueError(
-            f"groups has {len(names)} distinct values, too few for {n_folds} folds. "
-            "Use finer groups or, where cv sets their number, fewer folds."
+            f"In the rows being fitted, groups has {len(names)} distinct values, too "
+            f"few for {n_folds} folds. Use finer groups or, where cv sets their "
+            "number, fewer folds."
         )
     return units
 

@@ -150,8 +150,9 @@ def no_overlap_message(summary: Summary, name: str = "policy") -> str:
         else "almost never takes the logged actions"
     )
     remedy = advice(
-        python="Keep it nearer the logger, with a smaller lam or a larger alpha, or "
-        "log with more exploration.",
+        python="Name the actions as the log does, keep the policy nearer the logger "
+        "(for POEM, with a smaller lam or a larger alpha), or log with more "
+        "exploration.",
         command="Log more rows, with more exploration, and name the actions alike "
         "throughout.",
     )

@@ -32,7 +32,7 @@ def parse_object(line: str, decoder: json.JSONDecoder) -> Pairs:
     if not line.startswith("{"):
         raise LineError(
             "not a JSON object",
-            f"got {show(line)}. Write one object a line, with no array around them.",
+            f"got {show(line)}. Write one object per line, not an array of them.",
         )
     if line.count("{") + line.count("[") > MAX_NESTING and _depth(line) > MAX_NESTING:
         raise LineError("nested too deeply", f"the limit is {MAX_NESTING} levels.")

@@ -220,6 +220,7 @@ def test_multilabel_actions_in_parquet_with_groups(skcrm, tmp_path):
         ("evaluate LOG MODEL", "cannot be loaded as a model"),
         ("predict MODEL LOG --epsilon 0.1", "Add --sample"),
         ("predict MODEL LOG --sample --epsilon 2", "--epsilon must be"),
+        ("check LOG --action offer --reward sale", "with --propensity. Its columns"),
         ("predict MODEL LOG -o out.parquet", ".csv or .tsv"),
     ],
 )

@@ -84,7 +84,7 @@ def test_a_stray_object_and_a_truncated_line(save, chunk_size):
         (line(c={"_multi": [{}], "_slots": []}), "another kind"),
         (line(c={"_multi": []}), "no actions"),
         (line(c={"_multi": [{}, {"tags": ["a"]}]}), "objects and numbers"),
-        (f"[{line()}]", "one object a line"),
+        (f"[{line()}]", "one object per line"),
         ('{"c":' + "[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value[:24],

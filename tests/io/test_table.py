@@ -200,7 +200,7 @@ def test_nested_json_is_flattened(save):
         ("", "no rows"),
         ('{"offer":1,"sale":0,"p":1}\n{"offer":1,', "line 2: invalid JSON"),
         ('{"offer":1,"sale":0,"p":1,"p":0.5}', "line 1: repeated key"),
-        ('[\n{"offer":1}]', "one object a line"),
+        ('[\n{"offer":1}]', "one object per line"),
         ('{"a":' * 101 + "1" + "}" * 101, "nested too deeply"),
         (gzip.compress(CLEAN.encode())[:-10], "cut short"),
         (EXPECTED.to_parquet()[:-10], "cut short"),

@@ -103,5 +103,9 @@ class Log:
             "Left out": [f"{name} ({why})" for name, why in self.left_out.items()],
         }
         if not isinstance(design := self.recipe["propensity"], str | None):
-            lists["Propensity by design"] = [str(design)]
+            lists["Propensity by design"] = (
+                [f"{action}={chance:.4g}" for action, chance in design.items()]
+                if isinstance(design, dict)
+                else [f"{design:.4g}"]
+            )
         return "\n".join(f"{k}: {', '.join(v)}" for k, v in lists.items() if v)

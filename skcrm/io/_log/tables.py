@@ -188,15 +188,21 @@ def _header(source: Any, options: Options) -> list[str]:
 
 
 def _require_roles(source: Any, options: Options) -> None:
-    has_action = options.action or options.position
-    has_propensity = options.propensity is not None or options.marginal is not None
-    if not (has_action and has_propensity and (options.loss or options.reward)):
-        action, propensity, loss, reward = map(argument, ROLES[:4])
+    action, propensity, loss, reward = map(argument, ROLES[:4])
+    is_given = {
+        action: options.action or options.position,
+        propensity: options.propensity is not None or options.marginal is not None,
+        f"{loss} or {reward}": options.loss or options.reward,
+    }
+    if missing := [role for role, given in is_given.items() if not given]:
+        roles = ", and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
+        example = argument("propensity", "1/3")
+        hint = f" If one propensity holds for all rows by design, pass {example}."
         raise ValueError(
-            f"The log is a table: name its columns with {action}, {propensity}, and "
-            f"{loss} or {reward}. Its columns are: "
-            f"{list_columns(_header(source, options))}. If one propensity holds for "
-            f"all rows by design, pass that, as in {argument('propensity', '1/3')}."
+            f"The log is a table: name its columns with {roles}. Its columns are: "
+            f"{list_columns(_header(source, options))}."
+            + hint
+            * (propensity in missing)
         )
 
 
