@@ -28,6 +28,8 @@ from skcrm.evaluation._weighing import weigh
 
 # The chance of a verdict that `rows_needed` plans for.
 _POWER = 0.8
+# A verdict through a kernel is checked at these multiples of its bandwidth.
+_NARROWER, _WIDER = 0.5, 1.5
 _WITHHELD = (
     "No verdict is given: the log shows far more importance weight than chance allows, "
     "so these figures cannot be trusted."
@@ -128,9 +130,12 @@ class PairedEvaluation:
 
     @cached_property
     def _other_widths(self) -> list[Blocks]:
-        """The rows under half of the caveat's settings, and under twice."""
+        """The rows under narrower and under wider settings than the caveat's."""
         caveat: Any = self.sides[0].caveat or self.sides[1].caveat
-        changes = ({k: f * v for k, v in caveat.settings.items()} for f in (0.5, 2))
+        changes = (
+            {name: factor * width for name, width in caveat.settings.items()}
+            for factor in (_NARROWER, _WIDER)
+        )
         return [self._weigh(self._policies, self._greedy, **c) for c in changes]
 
     def _judge(self, blocks: Blocks, rule: IntervalRule) -> tuple[Evidence, Evidence]:
@@ -157,11 +162,11 @@ class PairedEvaluation:
         caveat = sides[0].caveat or sides[1].caveat
         if caveat and caveat.settings and result.verdict != "inconclusive":
             try:
-                half, twice = (
+                narrower, wider = (
                     _reach_verdict(*self._judge(narrow(blocks), rule), rules, None)[0]
                     for blocks in self._other_widths
                 )
-                holds = _is_confirmed(result, half, twice)
+                holds = _is_confirmed(result, narrower, wider)
             except NoOverlapError:
                 holds = False
             if not holds:
@@ -206,20 +211,21 @@ def _reach_verdict(
     return result, objections + _of_both(*doubts)
 
 
-def _is_confirmed(result: Comparison, half: Comparison, twice: Comparison) -> bool:
+def _is_confirmed(result: Comparison, narrower: Comparison, wider: Comparison) -> bool:
     """Tell whether a verdict holds under a narrower kernel, with room for its bias.
 
-    Halving alone leaves too much where the bias is large, as at an end of the logged
-    range. The room is what doubling adds in the verdict's favour, which has little
-    noise.
+    Narrowing alone leaves too much where the bias is large, as at an end of the logged
+    range. The room is the bias if it grows in proportion to the bandwidth, at the rate
+    that widening shows. A longer step would reach past nearby bends of the loss.
     """
-    sign, end = (-1, half.upper) if result.verdict == "better" else (1, half.lower)
-    room = sign * (twice.difference - result.difference)
-    return half.verdict == result.verdict and sign * end > room
+    is_better = result.verdict == "better"
+    sign, end = (-1, narrower.upper) if is_better else (1, narrower.lower)
+    room = sign * (wider.difference - result.difference) / (_WIDER - 1)
+    return narrower.verdict == result.verdict and sign * end > room
 
 
 def _withdrawn(result: Comparison, caveat: Caveat) -> Comparison:
-    options = ", ".join(f"{name}={v / 2:.3g}" for name, v in caveat.settings.items())
+    options = ", ".join(f"{k}={_NARROWER * v:.3g}" for k, v in caveat.settings.items())
     note = (
         f'These figures say "{result.verdict}", but that does not hold with {options} '
         "and room for its bias. So no verdict is given. More rows may settle it."

@@ -130,6 +130,10 @@ def test_coverage_and_false_verdicts():
     assert measure_verdicts(*NULLS["The highest dose"], 3000, n_logs=50) <= 0.11
 
 
+def test_a_valley_beside_the_action_does_not_hide_the_kernels_bias():
+    assert measure_verdicts(*NULLS["A dose on a kink"], 500, n_logs=200) <= 0.05
+
+
 def test_groups_widen_the_interval_of_a_price_set_by_store():
     rng = np.random.default_rng(0)
     stores = np.repeat(np.arange(150), 20)
