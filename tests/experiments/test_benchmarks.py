@@ -10,6 +10,8 @@ from tests.benchmarks.tasks import make_task
 
 @pytest.mark.parametrize("name", peers.PEERS)
 def test_peer_learns_and_is_cached(name, tmp_path, monkeypatch):
+    if name == "vw":
+        pytest.importorskip("vowpalwabbit")
     task = make_task("wine")
     loss = peers.run_peer(name, task, 0, tmp_path)
     assert loss < 0.15 < task.logger_loss
@@ -37,6 +39,7 @@ def test_standing_uses_paired_differences():
 
 
 def test_vw_and_skcrm_both_rank_unseen_actions():
+    pytest.importorskip("vowpalwabbit")
     rows, feedback, test, logger = candidates.make_problem("costs", 0)
     settings = {"cb_type": "dm", "learning_rate": 0.1, "baseline": "mean", "passes": 1}
     blocks, new_blocks = candidates.vw_blocks(rows), candidates.vw_blocks(test)
