@@ -22,7 +22,7 @@ def fit_over_logistic(stopwatch):
             partial(_label_by_label, log, n_threads=None),
             repeats=2,
         )
-        work = f"Default fit / `LogisticRegression` a label, {name}"
+        work = f"Default fit / `LogisticRegression` per label, {name}"
         yield Row.of_times(work, ours, min(theirs), 2)
 
 
