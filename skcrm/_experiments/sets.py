@@ -29,11 +29,12 @@ class LabelledSet(NamedTuple):
 def load_sets(names: Sequence[str], folder: Path | None) -> Iterator[LabelledSet]:
     """Yield the named sets from `folder` or by download; with neither, the digits."""
     if folder is not None:
-        pairs = _find_pairs(folder)
+        found = _find_pairs(folder)
         for name in names:
-            check_option(f"With --data {folder}, --dataset", name, pairs)
-        for name in names or pairs:
-            yield _fastest_form(name, *load_multilabel(*pairs[name]))
+            check_option(f"With --data {folder}, --dataset", name, found)
+        pairs = [(name, _only_pair(name, found[name])) for name in names or found]
+        for name, pair in pairs:
+            yield _fastest_form(name, *load_multilabel(*pair))
     elif names:
         for name in names:
             check_option("Without --data, --dataset", name, FILES)
@@ -46,9 +47,9 @@ def load_sets(names: Sequence[str], folder: Path | None) -> Iterator[LabelledSet
         yield LabelledSet("digit segments", X_train, Y_train, X_test, Y_test)
 
 
-def _find_pairs(folder: Path) -> dict[str, tuple[Path, Path]]:
+def _find_pairs(folder: Path) -> dict[str, list[tuple[Path, Path]]]:
     """Return the training and test files in a folder or one below, smallest first."""
-    pairs: dict[str, tuple[Path, Path]] = {}
+    pairs: dict[str, list[tuple[Path, Path]]] = {}
     paths = [
         path for path in [*folder.iterdir(), *folder.glob("*/*")] if path.is_file()
     ]
@@ -57,21 +58,26 @@ def _find_pairs(folder: Path) -> dict[str, tuple[Path, Path]]:
             continue
         start = train.name[: match.start(2)].removesuffix("train")
         test = train.with_name(f"{start}test{match[2]}")
-        if not test.is_file():
-            raise ValueError(f"{train} has no test file. Put {test.name} beside it.")
         name = match[1] or train.resolve().parent.name
-        if name in pairs:
-            raise ValueError(
-                f"{pairs[name][0]} and {train} are both the set {name!r}. "
-                "Rename or move one of them."
-            )
-        pairs[name] = train, test
+        pairs.setdefault(name, []).append((train, test))
     if not pairs:
         raise ValueError(
             f"{folder} holds no data set. It needs LibSVM files named like "
             "scene_train.svm and scene_test.svm, in it or one folder below."
         )
     return pairs
+
+
+def _only_pair(name: str, pairs: list[tuple[Path, Path]]) -> tuple[Path, Path]:
+    (train, test), *others = pairs
+    if others:
+        raise ValueError(
+            f"{train} and {others[0][0]} are both the set {name!r}. Rename or move "
+            "one of them, or pick other sets with --dataset."
+        )
+    if not test.is_file():
+        raise ValueError(f"{train} has no test file. Put {test.name} beside it.")
+    return train, test
 
 
 def _fastest_form(

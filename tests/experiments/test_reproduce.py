@@ -150,6 +150,13 @@ def test_sets_are_found_by_their_file_names(folder):
         list(load_sets([], folder / "toy"))
 
 
+def test_files_of_other_sets_do_not_stop_a_named_one(folder):
+    save(folder / "ranking", "rank_")
+    (folder / "ranking" / "rank_train.query").write_text("80")
+    (folder / "notes_train.txt").touch()
+    assert [data.name for data in load_sets(["toy"], folder)] == ["toy"]
+
+
 def test_the_default_set_needs_no_files():
     (data,) = load_sets([], None)
     assert (data.X_train.shape, data.Y_test.shape) == ((898, 64), (899, 7))
