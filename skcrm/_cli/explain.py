@@ -115,6 +115,8 @@ class Spending:
         """Say what more money would buy."""
         if not self.model.price_:
             return "By the model, spending more would buy no gain."
+        if np.isinf(self.model.price_):
+            return "The budget pays for the cheapest action only."
         verb = "raise" if self._report.higher_is_better else "lower"
         return (
             f"By the model, one more unit of cost would {verb} the total of "
@@ -127,7 +129,7 @@ class Spending:
             "budget": self.model.budget,
             "spending": self.spent,
             "logger_spending": self.logger_spent,
-            "price": self.model.price_,
+            "price": None if np.isinf(self.model.price_) else self.model.price_,
             "versus_random": self.versus_random.to_dict(),
         }
 

@@ -58,7 +58,8 @@ class BudgetClassifier(
         The estimator, fitted to all rows.
     price_ : float
         The loss that one more unit of budget would save; 0 if the budget is not used
-        up. Money that buys no gain is not spent.
+        up. Money that buys no gain is not spent. It is infinite if the budget pays
+        for the cheapest action only.
     tie_share_ : float
         The chance of the dearer action, for a row whose gain just equals the price.
     costs_ : ndarray of shape (n_actions,)
@@ -240,6 +241,8 @@ class BudgetClassifier(
     ) -> tuple[float, float]:
         if self.budget is None or self.budget >= self.costs_.max():
             return 0.0, 0.0
+        if self.budget == self.costs_.min():
+            return np.inf, 0.0  # At any finite price, some new row may be worth it.
         template = without_search(self.estimator_)
 
         def refit(rows: ClassLog) -> Array:

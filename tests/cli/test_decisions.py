@@ -82,6 +82,14 @@ def test_a_budget(skcrm, log, tmp_path):
     assert "on a budget of 0.5" in " ".join(skcrm("evaluate", model, log).out.split())
 
 
+def test_a_budget_of_nothing(skcrm, log, tmp_path):
+    model, page = tmp_path / "model", tmp_path / "page.html"
+    flags = "--learner", "tree", "--cost", "1=2", "--budget", "0", "--report", page
+    found = skcrm("learn", log, *ROLES, "-o", model, *flags, "--json").json
+    assert (found["budget"]["spending"], found["budget"]["price"]) == (0, None)
+    assert "cheapest action only" in " ".join(skcrm("evaluate", model, log).out.split())
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -132,6 +132,14 @@ def test_money_that_buys_no_gain_is_not_spent(budget):
         assert np.mean(actions == (X[:, 0] < 0)) > 0.99
 
 
+@pytest.mark.parametrize("least", [0, 2])
+def test_a_budget_with_nothing_to_spare_is_kept_on_any_rows(least):
+    X = contexts(2000, 1)
+    log = run_trial(np.column_stack([0 * X, X]), noise=0.01)
+    model = BudgetClassifier(OneModelPerArm(), costs={0: least, 1: 3}, budget=least)
+    assert not model.fit(X, log).predict(10 * X).any()
+
+
 def test_inside_a_search_and_a_pipeline_with_weights_and_groups():
     X = contexts(1500, 3)
     pipeline = make_pipeline(StandardScaler(), PolicyTreeClassifier(random_state=0))
